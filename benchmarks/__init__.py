@@ -1,0 +1,1 @@
+"""gnnpipe timed beside its peers; see README.md."""

@@ -1,0 +1,1 @@
+"""Each public module here is a suite and defines `CASES`; nothing else lists it."""
