@@ -1,0 +1,73 @@
+"""Named node, edge or graph data, checked as it is set."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.arrays import ArrayLike, as_tensor, check_rows
+
+_ROW_KINDS = {"ndata": "nodes", "edata": "edges", "gdata": "graphs"}
+
+
+class Fields(dict[str, Tensor]):
+    """A dict of tensors on one device, each with `rows` rows (any shape where that is None).
+
+    The constructor trusts `tensors`; whatever is set later is converted and checked.
+    """
+
+    __slots__ = ("device", "name", "rows")
+
+    def __init__(self, name: str, rows: int | None, device: torch.device, tensors: Mapping[str, Tensor]) -> None:
+        dict.__init__(self, tensors)
+        self.name, self.rows, self.device = name, rows, device
+
+    @classmethod
+    def checked(
+        cls, name: str, rows: int | None, device: torch.device, data: Mapping[str, ArrayLike] | None
+    ) -> "Fields":
+        fields = cls(name, rows, device, {})
+        fields.update(as_mapping(data, name))
+        return fields
+
+    def __setitem__(self, key: str, value: ArrayLike) -> None:
+        if not isinstance(key, str):
+            raise TypeError(f"the keys of {self.name} must be strings, not {key!r}")
+        label = f"{self.name}[{key!r}]"
+        tensor = as_tensor(value, label, self.device)
+        if self.rows is not None:
+            check_rows(tensor, label, self.rows, _ROW_KINDS[self.name])
+        dict.__setitem__(self, key, tensor)
+
+    def update(self, *others: Any, **named: Any) -> None:
+        for key, value in dict(*others, **named).items():
+            self[key] = value
+
+    def setdefault(self, key: str, default: ArrayLike = None) -> Tensor:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def __ior__(self, other: Any) -> "Fields":  # type: ignore[override, misc]
+        self.update(other)
+        return self
+
+    def moved(self, move: Callable[[Tensor], Tensor], device: torch.device) -> "Fields":
+        return Fields(self.name, self.rows, device, {key: move(tensor) for key, tensor in self.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.name, self.rows, torch.empty(0, device=self.device), dict(self))
+
+
+def _restore(name: str, rows: int | None, marker: Tensor, tensors: dict[str, Tensor]) -> Fields:
+    # The device travels as an empty tensor, so that torch.load's map_location applies to it.
+    return Fields(name, rows, marker.device, tensors)
+
+
+def as_mapping(data: Mapping[str, ArrayLike] | None, name: str) -> Mapping[str, ArrayLike]:
+    if data is None:
+        return {}
+    if not isinstance(data, Mapping):
+        raise TypeError(f'{name} must be a dict such as {{"x": tensor}}, not a {type(data).__name__}')
+    return data

@@ -1,0 +1,128 @@
+"""A graph with its node, edge and graph data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
+from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
+from gnnpipe.fields import Fields, as_mapping
+from gnnpipe.topology import Topology
+
+Data = Mapping[str, ArrayLike] | None
+
+
+class Graph(Adjacency):
+    """A square CSR `[dst, src]` or CSC `[src, dst]` tensor with named data, validated once.
+
+    An edge's id is its position in `adj.values()` of the tensor given, or its row in the list given
+    to `from_edges`. `edge_index`, `weight` and `edata` are in that order.
+
+    >>> g = Graph.from_edges([2, 0, 1], [0, 1, 0], ndata={"x": [[1.0], [2.0], [4.0]]})
+    >>> g.edge_index.tolist()
+    [[2, 0, 1], [0, 1, 0]]
+    >>> (g.adj @ g.ndata["x"]).tolist()
+    [[6.0], [1.0], [0.0]]
+    """
+
+    def __init__(self, adj: Any, ndata: Data = None, edata: Data = None, gdata: Data = None) -> None:
+        given = as_adjacency(adj, "adj")
+        check_square(given.topology, "adj")
+        topology = given.topology if given is adj else given.topology.validated("adj")
+        self._fill(topology, given.edge_weight, ndata, edata, gdata)
+
+    def _fill(self, topology: Topology, weight: Tensor | None, ndata: Data, edata: Data, gdata: Data) -> None:
+        Adjacency.__init__(self, topology, weight)
+        self.ndata = Fields.checked("ndata", topology.num_dst, self.device, ndata)
+        self.edata = Fields.checked("edata", topology.num_edges, self.device, edata)
+        self.gdata = Fields.checked("gdata", None, self.device, gdata)
+
+    @staticmethod
+    def from_topology(
+        topology: Topology,
+        weight: Tensor | None = None,
+        ndata: Data = None,
+        edata: Data = None,
+        gdata: Data = None,
+    ) -> "Graph":
+        """Around a square topology with sorted rows, which is trusted. The data are checked."""
+        graph = Graph.__new__(Graph)
+        graph._fill(topology, weight, ndata, edata, gdata)
+        return graph
+
+    @staticmethod
+    def from_edges(
+        src: ArrayLike,
+        dst: ArrayLike,
+        num_nodes: int | None = None,
+        weight: ArrayLike | None = None,
+        ndata: Data = None,
+        edata: Data = None,
+        gdata: Data = None,
+    ) -> "Graph":
+        """The graph of the edges `src[i] -> dst[i]`, parallel ones and self loops included.
+
+        Without `num_nodes`, the length of `ndata` gives the count; without either, the largest id does.
+        """
+        src, dst = as_pairs(src, dst)
+        ndata = {key: as_tensor(x, f"ndata[{key!r}]", src.device) for key, x in as_mapping(ndata, "ndata").items()}
+        count = _count_nodes(src, dst, ndata) if num_nodes is None else as_int(num_nodes, "num_nodes")
+        check_range(src, "src", count)
+        check_range(dst, "dst", count)
+        if weight is not None:
+            weight = as_edge_values(weight, "weight", len(src), src.device)
+        return Graph.from_topology(Topology.from_edges(src, dst, count, count), weight, ndata, edata, gdata)
+
+    @property
+    def num_nodes(self) -> int:
+        return self.topology.num_dst
+
+    def find_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:
+        """The ids of all edges `src[i] -> dst[i]`, pair by pair: every parallel copy, and none for a non-edge.
+
+        >>> Graph.from_edges([0, 1, 0], [1, 0, 1]).find_edges([1, 1, 0], [0, 1, 1]).tolist()
+        [1, 0, 2]
+        """
+        return self.topology.ids_at(self.topology.positions_between(*self._node_pairs(src, dst)))
+
+    def count_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:
+        """How many edges `src[i] -> dst[i]` there are, for each `i`."""
+        return self.topology.locate(*self._node_pairs(src, dst))[1].long()
+
+    def _node_pairs(self, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, Tensor]:
+        src, dst = as_pairs(src, dst, self.device)
+        check_range(src, "src", self.num_nodes)
+        check_range(dst, "dst", self.num_nodes)
+        return src, dst
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._summary())})"
+
+    def _summary(self) -> list[str]:
+        data = [f"{fields.name}={list(fields)}" for fields in (self.ndata, self.edata, self.gdata) if fields]
+        return [f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}", *data]
+
+
+def as_pairs(src: ArrayLike, dst: ArrayLike, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
+    """Two id tensors of one length, on one device."""
+    sources = as_ids(src, "src", device)
+    destinations = as_ids(dst, "dst", sources.device)
+    if len(sources) != len(destinations):
+        raise ValueError(f"src and dst must have one length, but have {len(sources)} and {len(destinations)} ids")
+    return sources, destinations
+
+
+def _count_nodes(src: Tensor, dst: Tensor, ndata: Mapping[str, Tensor]) -> int:
+    for data in ndata.values():
+        if data.dim() > 0:
+            return len(data)
+    count = max(int(src.max()), int(dst.max()), -1) + 1 if len(src) else 0
+    # Hashes or account numbers as ids would cost gigabytes of pointers to nodes that do not exist.
+    if count > max(2**27, 64 * len(src)):
+        raise ValueError(
+            f"the largest id is {count - 1} in a list of only {len(src)} edges; number the nodes from 0 with "
+            "gnnpipe.transforms.relabel, or pass num_nodes if the graph really has that many"
+        )
+    return count

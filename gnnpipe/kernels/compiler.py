@@ -1,0 +1,46 @@
+"""Compiles a kernel, and every kernel that it calls, from its Python source."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any, TypeVar, cast
+
+import torch
+
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
+
+
+def compiled(kernel: Kernel) -> Kernel:
+    """The kernel as one TorchScript call, which holds no GIL; itself under `GNNPIPE_COMPILE=0`."""
+    return cast(Kernel, _compile(kernel))
+
+
+@functools.cache
+def _compile(kernel: FunctionType) -> Callable[..., Any]:
+    if os.environ.get("GNNPIPE_COMPILE") == "0" or not hasattr(torch.jit, "CompilationUnit"):
+        return kernel
+    sources = [inspect.getsource(function) for function in _with_callees(kernel, [])]
+    function = getattr(torch.jit.CompilationUnit("\n".join(sources)), kernel.__name__)
+
+    def run(*arguments: Any) -> Any:
+        # The optimiser would stall early calls to specialise on shapes that never come again.
+        with torch.jit.optimized_execution(False):
+            return function(*arguments)
+
+    return run
+
+
+def _with_callees(kernel: FunctionType, found: list[FunctionType]) -> list[FunctionType]:
+    for name in _names(kernel.__code__):
+        callee = kernel.__globals__.get(name)
+        if isinstance(callee, FunctionType) and callee not in found:
+            _with_callees(callee, found)
+    found.append(kernel)
+    return found
+
+
+def _names(code: CodeType) -> list[str]:
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return [*code.co_names, *(name for inner in nested for name in _names(inner))]

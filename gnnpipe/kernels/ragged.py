@@ -1,0 +1,66 @@
+"""Rows of unequal length, stored end to end and delimited by a pointer array."""
+
+import torch
+from torch import Tensor
+
+
+def bit_length(value: int) -> int:
+    bits = 0
+    while value >> bits > 0:
+        bits += 1
+    return bits
+
+
+def narrowest(values: Tensor, bound: int) -> Tensor:
+    """Integers of magnitude at most `bound`, as int32 where that holds them, else as int64."""
+    return values.to(torch.int32 if bound < 2147483647 else torch.int64)
+
+
+def pointers(count: Tensor) -> Tensor:
+    """Row lengths [n] -> int64 row pointers [n + 1]."""
+    return torch.constant_pad_nd(count, [1, 0]).cumsum(0)
+
+
+def row_slices(indptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each of `rows` starts, and its length."""
+    start = indptr.index_select(0, rows)
+    return start, indptr[1:].index_select(0, rows).sub_(start)
+
+
+def ramps(first: Tensor, step: int, indptr: Tensor, total: int) -> Tensor:
+    """[total]: row `i` holds `first[i]`, `first[i] + step`, and so on, in the dtype of `first`.
+
+    With step 0 this repeats a value per row; with step 1 it concatenates ranges. It is the running
+    sum of `step`, plus a jump where a row starts. The jumps of empty rows fall together and add up.
+    """
+    begin = indptr[:-1].long()
+    level = first if step == 0 else first - (begin * step + step).to(first.dtype)
+    jump = level.diff(1, 0, level.new_zeros([1]))
+    deltas = first.new_full([total + 1], step).scatter_add_(0, begin, jump)
+    return deltas[:total].cumsum(0, dtype=first.dtype)
+
+
+def row_of_entries(indptr: Tensor, total: int) -> Tensor:
+    """[total] int64: the row that each entry is in."""
+    return ramps(torch.arange(indptr.size(0) - 1, device=indptr.device), 0, indptr, total)
+
+
+def concatenate_ranges(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """Pointers and entries of the rows `start[i], ..., start[i] + count[i] - 1`."""
+    indptr = pointers(count)
+    return indptr, ramps(start, 1, indptr, int(indptr[-1]))
+
+
+def count_below(values: Tensor, start: Tensor, count: Tensor, limit: Tensor) -> Tensor:
+    """How many of each ascending slice `values[start[i]:][:count[i]]` are below `limit[i]`."""
+    below = torch.zeros_like(count)
+    if count.size(0) == 0:
+        return below
+    before = start - 1
+    bits = bit_length(int(count.max()))
+    for bit in range(bits):
+        # A binary search that settles one bit of the answer per round, for all slices at once.
+        trial = torch.minimum(below + (1 << (bits - 1 - bit)), count)
+        is_below = values.index_select(0, (before + trial).clamp_min_(0)) < limit
+        below = torch.where(is_below, trial, below)
+    return below

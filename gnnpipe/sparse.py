@@ -1,0 +1,101 @@
+"""Native sparse tensors: taking them apart and putting them together."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.arrays import INDEX_DTYPES
+from gnnpipe.topology import Topology
+
+
+def split_sparse(adj: Any, name: str) -> tuple[Topology, Tensor]:
+    """A CSR or CSC tensor as its topology and its values, with no copy and no pass over the entries."""
+    if not isinstance(adj, Tensor):
+        return split_sparse(_foreign_to_native(adj, name), name)
+    layout = adj.layout
+    if layout != torch.sparse_csr and layout != torch.sparse_csc:
+        raise TypeError(
+            f"{name} must be a sparse CSR or CSC tensor, not {layout}; call .to_sparse_csr() on a [dst, src] "
+            "matrix, .to_sparse_csc() on a [src, dst] one, or use Graph.from_edges for an edge list"
+        )
+    if adj.dim() != 2:
+        raise ValueError(f"{name} must be a matrix with one value per edge, but has shape {list(adj.shape)}")
+    if layout == torch.sparse_csr:
+        indptr, indices, (num_dst, num_src) = adj.crow_indices(), adj.col_indices(), adj.shape
+    else:
+        indptr, indices, (num_src, num_dst) = adj.ccol_indices(), adj.row_indices(), adj.shape
+    values = adj.values()
+    if indptr.dtype not in INDEX_DTYPES or indices.dtype != indptr.dtype:
+        raise TypeError(f"{name}'s index arrays must both be int32 or int64, not {indptr.dtype} and {indices.dtype}")
+    if indptr.shape != (num_dst + 1,) or indices.shape != values.shape:
+        raise ValueError(
+            f"{name} has broken pointers or values: {num_dst} destinations need {num_dst + 1} pointers and a value "
+            f"per index, but it has {indptr.numel()} pointers, {indices.numel()} indices and {values.numel()} values"
+        )
+    return Topology(indptr, indices, None, num_src), values
+
+
+def _foreign_to_native(adj: Any, name: str) -> Tensor:
+    """Other libraries' types are told by their module's name, so that none of them is imported."""
+    libraries = {kind.__module__.partition(".")[0] for kind in type(adj).__mro__}
+    if "torch_sparse" in libraries:
+        indptr, indices, values = adj.csr()
+        return make_csr(Topology(indptr, indices, None, adj.size(1)), values)
+    converters = {"dgl": "from_dgl", "torch_geometric": "from_pyg", "scipy": "from_scipy"}
+    way_out = next((f"gnnpipe.interop.{converters[library]}" for library in libraries & converters.keys()), None)
+    raise TypeError(
+        f"{name} must be a sparse CSR or CSC tensor or a Graph, not a {type(adj).__name__}; "
+        f"convert it with {way_out or 'Graph.from_edges'}"
+    )
+
+
+def unit_weights(topology: Topology) -> Tensor:
+    """A one per edge, in four bytes of memory."""
+    return torch.ones(1, device=topology.indices.device).expand(topology.num_edges)
+
+
+def make_csr(topology: Topology, values: Tensor | None) -> Tensor:
+    """The [dst, src] tensor. `values` are in storage order; None stands for ones."""
+    if values is None:
+        values = unit_weights(topology)
+    elif values.requires_grad and torch.is_grad_enabled():
+        result: Tensor = _DifferentiableCsr.apply(values, topology)  # type: ignore[no-untyped-call]
+        return result
+    size = (topology.num_dst, topology.num_src, *values.shape[1:])
+    return torch.sparse_csr_tensor(
+        topology.indptr, topology.indices, values, size, device=values.device, check_invariants=False
+    )
+
+
+class _DifferentiableCsr(torch.autograd.Function):
+    """torch's own constructor goes backward through a dense matrix, and fails on parallel edges."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, topology: Topology) -> Tensor:
+        ctx.topology = topology
+        return make_csr(topology, values.detach())
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        topology: Topology = ctx.topology
+        if grad.layout == torch.strided:
+            return grad[topology.rows(), topology.indices], None
+        if grad.layout != torch.sparse_csr:
+            grad = grad.to_sparse_csr()
+        entries = Topology(grad.crow_indices(), grad.col_indices(), None, topology.num_src)
+        values = grad.values()
+        if entries.indptr.equal(topology.indptr.to(entries.indptr)) and entries.indices.equal(
+            topology.indices.to(entries.indices)
+        ):
+            return values, None
+        position, count = entries.locate(topology.indices, topology.rows())
+        padded = torch.cat([values, values.new_zeros(1, *values.shape[1:])])
+        return padded[position.where(count > 0, len(values))], None
+
+
+# torch announces, once per process, that CSR support is in beta. Let that happen here, unheard.
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    torch.zeros(1, 1, device="cpu").to_sparse_csr()

@@ -1,0 +1,110 @@
+"""A graph's structure, and the indexes that are derived from it once."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.arrays import check_range
+from gnnpipe.kernels.edges import compress_edges
+from gnnpipe.kernels.ragged import concatenate_ranges, count_below, row_of_entries, row_slices
+
+
+class Topology:
+    """Who sends to whom, as compressed rows. It never changes, so nothing that it caches goes stale.
+
+    A *position* indexes `indices`; an *edge id* indexes the user's per-edge arrays.
+    """
+
+    def __init__(self, indptr: Tensor, indices: Tensor, edge_ids: Tensor | None, num_src: int) -> None:
+        self.indptr = indptr  # [num_dst + 1]
+        self.indices = indices  # [num_edges] sources, in the dtype of indptr
+        self.edge_ids = edge_ids  # [num_edges] the id at each position; None where they are equal
+        self.num_src = num_src
+        self.num_dst = indptr.shape[0] - 1
+        self.num_edges = indices.shape[0]
+
+    @classmethod
+    def from_edges(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Topology":
+        """From ids that are known to be in range. Rows come out sorted."""
+        return cls(*compress_edges(src, dst, num_src, num_dst), num_src)
+
+    def validated(self, name: str) -> "Topology":
+        """Checks all of it, and returns it with sorted rows. For topologies that wrap a user's tensor."""
+        indptr, indices = self.indptr, self.indices
+        first, last = int(indptr[0]), int(indptr[-1])
+        if first != 0 or last != self.num_edges:
+            raise ValueError(
+                f"{name} has broken pointers: they must run from 0 to its {self.num_edges} entries, "
+                f"but run from {first} to {last}"
+            )
+        falls = (indptr[1:] < indptr[:-1]).nonzero()
+        if len(falls):
+            row = int(falls[0])
+            raise ValueError(
+                f"{name} has broken pointers: they must never fall, but pointer {row} is "
+                f"{int(indptr[row])} and the next is {int(indptr[row + 1])}"
+            )
+        check_range(indices, f"{name}'s indices", self.num_src)
+        may_follow = torch.ones(self.num_edges + 1, dtype=torch.bool, device=indices.device)
+        torch.ge(indices[1:], indices[:-1], out=may_follow[1:-1])
+        if may_follow.index_fill_(0, indptr.long(), True).all():
+            return self
+        return Topology.from_edges(indices, self.rows(), self.num_src, self.num_dst)
+
+    def rows(self) -> Tensor:
+        """[num_edges] int64: the destination at each position."""
+        return row_of_entries(self.indptr, self.num_edges)
+
+    def ids_at(self, positions: Tensor) -> Tensor:
+        return (positions if self.edge_ids is None else self.edge_ids.index_select(0, positions)).long()
+
+    def positions_of(self, edge_ids: Tensor) -> Tensor:
+        return (edge_ids if self.edge_ids is None else self._positions.index_select(0, edge_ids)).long()
+
+    def by_position(self, per_edge: Tensor) -> Tensor:
+        """Rows in edge-id order -> rows in storage order."""
+        return per_edge if self.edge_ids is None else per_edge.index_select(0, self.edge_ids)
+
+    def by_id(self, per_position: Tensor) -> Tensor:
+        """[..., num_edges] in storage order -> in edge-id order."""
+        if self.edge_ids is None:
+            return per_position
+        return torch.empty_like(per_position).scatter_(-1, self.edge_ids.long().expand_as(per_position), per_position)
+
+    def edge_index(self) -> Tensor:
+        """[2, num_edges] int64, (src, dst) in edge-id order."""
+        return self.by_id(torch.stack([self.indices.long(), self.rows()]))
+
+    @cached_property
+    def _positions(self) -> Tensor:
+        return self.by_id(torch.arange(self.num_edges, dtype=self.indices.dtype, device=self.indices.device))
+
+    @cached_property
+    def reversed(self) -> "Topology":
+        """Every edge turned around, under the same id."""
+        indptr, indices, order = compress_edges(self.rows(), self.indices, self.num_dst, self.num_src)
+        edge_ids = self.edge_ids if order is None else self.ids_at(order).to(order.dtype)
+        return Topology(indptr, indices, edge_ids, self.num_dst)
+
+    def locate(self, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
+        """For each pair, the first position of its edges and their number. Needs sorted rows."""
+        start, degree = row_slices(self.indptr, dst.repeat(2))
+        before, through = count_below(self.indices, start, degree, torch.cat([src, src + 1])).view(2, len(src))
+        return start[: len(src)] + before, through - before
+
+    def positions_between(self, src: Tensor, dst: Tensor) -> Tensor:
+        """The positions of all edges `src[i] -> dst[i]`, pair by pair. Needs sorted rows."""
+        return concatenate_ranges(*self.locate(src, dst))[1]
+
+    def moved(self, move: Callable[[Tensor], Tensor]) -> "Topology":
+        indices = move(self.indices)
+        indptr = move(self.indptr)
+        if indices is self.indices and indptr is self.indptr:
+            return self
+        return Topology(indptr, indices, None if self.edge_ids is None else move(self.edge_ids), self.num_src)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Topology, (self.indptr, self.indices, self.edge_ids, self.num_src)
