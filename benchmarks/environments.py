@@ -16,12 +16,8 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "dgl": Recipe(
-        ["dgl=2.3.0=py311h1772aec_0", "pytorch=*=cpu*", "numpy<2", "scipy"], ["torchdata==0.7.1"]
-    ),
-    "pyg": Recipe(
-        ["pyg-lib=0.4.0=cpu*", "pytorch_sparse", "pytorch_geometric", "pytorch=2.7.1=cpu*"], []
-    ),
+    "dgl": Recipe(["dgl=2.3.0=py311h1772aec_0", "pytorch=*=cpu*", "numpy<2", "scipy"], ["torchdata==0.7.1"]),
+    "pyg": Recipe(["pyg-lib=0.4.0=cpu*", "pytorch_sparse", "pytorch_geometric", "pytorch=2.7.1=cpu*"], []),
 }
 
 

@@ -73,9 +73,7 @@ def means(cases: Sequence[Case], results: Mapping[str, Result]) -> list[Score]:
     scores = []
     for group in dict.fromkeys(case.group for case in cases if case.group):
         members = [case for case in cases if case.group == group]
-        ratios = [
-            s.value for c in members if c.name in results and (s := ratio(c, results[c.name]))
-        ]
+        ratios = [s.value for c in members if c.name in results and (s := ratio(c, results[c.name]))]
         if ratios:
             name = f"{group.name}: geometric mean of {len(ratios)} of {len(members)} cases"
             target = group.target if len(ratios) == len(members) else None

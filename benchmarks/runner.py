@@ -98,9 +98,7 @@ class Runner:
 
 
 def _still_racing(case: Case, samples: dict[str, _Samples]) -> list[Contender]:
-    peers = {
-        c.name: t for c in case.contenders if c.role == "peer" and (t := samples[c.name].times)
-    }
+    peers = {c.name: t for c in case.contenders if c.role == "peer" and (t := samples[c.name].times)}
     limit = FAR_SLOWER * min(map(median, peers.values()), default=0)
     return [c for c in case.contenders if c.name not in peers or min(peers[c.name]) <= limit]
 

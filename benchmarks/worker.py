@@ -42,7 +42,8 @@ class Worker:
 
     def ask(self, command: str, *arguments: Any) -> Any:
         """Call a method of the process's `Bench`."""
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdin
+        assert self.process.stdout
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps([command, arguments]), file=self.process.stdin, flush=True)
         line = self.process.stdout.readline()
@@ -79,6 +80,8 @@ class Bench:
 
     def turn(self, name: str, first: int, calls: int, seconds: float, memory: bool) -> Any:
         """Time at least `calls` calls, numbered from `first`, and go on for `seconds`."""
+        if name not in self.jobs:
+            raise RuntimeError("lost when another contender ended this environment's worker")
         job = self.jobs[name]
         times: list[float] = []
         work: list[suite.Work] = []

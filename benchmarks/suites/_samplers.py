@@ -169,9 +169,7 @@ def dgl_sampler(task: Task) -> Job:
     graph = dgl_graph(task.graph, "int32", task.prob)
     prob = "prob" if task.prob else None
     # Its fused path, taken on several threads only, is `dgl_fused` with a kept mapping.
-    sampler = dgl.dataloading.NeighborSampler(
-        task.fanouts, prob=prob, replace=task.replace, fused=False
-    )
+    sampler = dgl.dataloading.NeighborSampler(task.fanouts, prob=prob, replace=task.replace, fused=False)
 
     def call(request: Request) -> Layers:
         blocks = sampler.sample_blocks(graph, request.seeds, request.exclude)[2]

@@ -56,9 +56,7 @@ def ten_times(task: Task, usual: Task, note: str, at_most: float = 2) -> Case:
         return large / small
 
     figure = Figure("time per sampled edge, against a tenth of the size", growth, at_most=at_most)
-    return case(
-        task, note, [ours_on("a tenth", usual)], figures=[figure, peak_memory()], memory=True
-    )
+    return case(task, note, [ours_on("a tenth", usual)], figures=[figure, peak_memory()], memory=True)
 
 
 def larger_hubs(task: Task, note: str, at_most: float = 2) -> Case:
