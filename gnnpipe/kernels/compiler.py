@@ -1,5 +1,6 @@
 """Compiles a kernel, and every kernel that it calls, from its Python source."""
 
+import builtins
 import functools
 import inspect
 import os
@@ -21,8 +22,12 @@ def compiled(kernel: Kernel) -> Kernel:
 def _compile(kernel: FunctionType) -> Callable[..., Any]:
     if os.environ.get("GNNPIPE_COMPILE") == "0" or not hasattr(torch.jit, "CompilationUnit"):
         return kernel
-    sources = [inspect.getsource(function) for function in _with_callees(kernel, [])]
-    function = getattr(torch.jit.CompilationUnit("\n".join(sources)), kernel.__name__)
+    kernels = _with_callees(kernel, [])
+    scopes = [vars(builtins), {"torch.device": torch.device}, *(each.__globals__ for each in kernels)]
+    names = {name: value for scope in scopes for name, value in scope.items() if not isinstance(value, FunctionType)}
+    unit: Any = torch.jit.CompilationUnit()
+    unit.define("\n".join(map(inspect.getsource, kernels)), rcb=names.get)
+    function = getattr(unit, kernel.__name__)
 
     def run(*arguments: Any) -> Any:
         # The optimiser would stall early calls to specialise on shapes that never come again.

@@ -16,6 +16,19 @@ def narrowest(values: Tensor, bound: int) -> Tensor:
     return values.to(torch.int32 if bound < 2147483647 else torch.int64)
 
 
+def counting(size: int, device: torch.device) -> Tensor:
+    """0, 1, ..., size - 1, as int32 where that holds them."""
+    return torch.arange(size, dtype=torch.int32 if size < 2147483647 else torch.int64, device=device)
+
+
+def value_range(values: Tensor) -> tuple[int, int]:
+    """The least and the greatest; zeros where there are none."""
+    if values.size(0) == 0:
+        return 0, 0
+    low, high = values.aminmax()
+    return int(low), int(high)
+
+
 def pointers(count: Tensor) -> Tensor:
     """Row lengths [n] -> int64 row pointers [n + 1]."""
     return torch.constant_pad_nd(count, [1, 0]).cumsum(0)
@@ -34,10 +47,9 @@ def ramps(first: Tensor, step: int, indptr: Tensor, total: int) -> Tensor:
     sum of `step`, plus a jump where a row starts. The jumps of empty rows fall together and add up.
     """
     begin = indptr[:-1].long()
-    level = first if step == 0 else first - (begin * step + step).to(first.dtype)
+    level = first if step == 0 else torch.sub(first, indptr[:-1].to(first.dtype), alpha=step).sub_(step)
     jump = level.diff(1, 0, level.new_zeros([1]))
-    deltas = first.new_full([total + 1], step).scatter_add_(0, begin, jump)
-    return deltas[:total].cumsum(0, dtype=first.dtype)
+    return first.new_full([total + 1], step).scatter_add_(0, begin, jump)[:total].cumsum_(0)
 
 
 def row_of_entries(indptr: Tensor, total: int) -> Tensor:

@@ -1,0 +1,126 @@
+"""The checks that all samplers share."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
+from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, check_range
+from gnnpipe.topology import Topology
+from gnnpipe.watch import Watch
+
+# With replacement the fanout alone sets a row's size, so a slip such as sys.maxsize must not get through.
+MAX_FANOUT_WITH_REPLACEMENT = 2**20
+
+
+def as_fanout(fanout: Any, name: str = "fanout", replace: bool = False) -> int:
+    """A count, or -1 for every edge."""
+    count = as_int(fanout, name, -1)
+    if replace and count > MAX_FANOUT_WITH_REPLACEMENT:
+        raise ValueError(
+            f"{name} is {count}, past the limit of {MAX_FANOUT_WITH_REPLACEMENT} with replacement; -1 takes every edge"
+        )
+    return count if count < 2**62 else -1
+
+
+def as_fanouts(fanouts: Any, replace: bool = False) -> list[int]:
+    if not hasattr(fanouts, "__iter__") or isinstance(fanouts, (str, dict)):
+        raise TypeError(f"fanouts must be a list with an integer per layer, such as [10, 5], not {fanouts!r}")
+    checked = [as_fanout(fanout, f"fanouts[{layer}]", replace) for layer, fanout in enumerate(fanouts)]
+    if not checked:
+        raise ValueError("fanouts is empty; it needs an integer per layer, such as [10, 5]")
+    return checked
+
+
+def check_flag(value: Any, name: str) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_generator(generator: Any, device: torch.device) -> None:
+    if generator is None:
+        return
+    if not isinstance(generator, torch.Generator):
+        raise TypeError(f"generator must be a torch.Generator, not {generator!r}; try torch.Generator().manual_seed(0)")
+    if generator.device.type != device.type:
+        raise ValueError(
+            f"generator is on {generator.device}, but the graph is on {device}; use torch.Generator('{device}')"
+        )
+
+
+def as_prob(prob: ArrayLike | None, topology: Topology) -> Tensor | None:
+    """A number per edge id. The kernels check the values that they read."""
+    if prob is None:
+        return None
+    values = as_edge_values(prob, "prob", topology.num_edges, topology.indices.device)
+    if values.is_complex():
+        raise TypeError(f"prob must be real, not {values.dtype}")
+    return values.detach()
+
+
+def excluded_positions(exclude: ArrayLike | None, topology: Topology) -> Tensor | None:
+    """Where the edges that `exclude` names, by id or by mask, are stored."""
+    if exclude is None:
+        return None
+    edge_ids = as_ids(exclude, "exclude", topology.indices.device, mask_of=topology.num_edges)
+    check_range(edge_ids, "exclude", topology.num_edges, "edges")
+    return topology.positions_of(edge_ids) if len(edge_ids) else None
+
+
+def oriented(graph: Any, edge_dir: str) -> tuple[Adjacency, Topology]:
+    """The graph, and the topology whose rows hold the edges to sample from."""
+    adjacency = as_adjacency(graph, "the graph")
+    check_square(adjacency.topology, "the graph")
+    if edge_dir == "in":
+        return adjacency, adjacency.topology
+    if edge_dir != "out":
+        raise ValueError(f"edge_dir must be 'in' or 'out', not {edge_dir!r}")
+    return adjacency, whole_topology(graph).reversed
+
+
+_validated: dict[int, tuple[Topology, Watch, Watch]] = {}
+
+
+def whole_topology(graph: Any) -> Topology:
+    """A validated topology with sorted rows. That of a bare tensor is kept, with its indexes, while it lives."""
+    if isinstance(graph, Adjacency):
+        return graph.topology
+    given = as_adjacency(graph, "the graph").topology
+    kept = _validated.get(id(graph))
+    if kept is None:
+        weakref.finalize(graph, _validated.pop, id(graph), None)
+    elif kept[1].is_still(given.indptr) and kept[2].is_still(given.indices):
+        return kept[0]
+    indptr, indices = Watch(given.indptr), Watch(given.indices)
+    # The watched arrays are detached, so they do not keep the sparse tensor alive.
+    topology = Topology(indptr.tensor, indices.tensor, None, given.num_src).validated("the graph")
+    _validated[id(graph)] = topology, indptr, indices
+    return topology
+
+
+@contextmanager
+def explaining(topology: Topology, seeds: Tensor, prob: Tensor | None = None) -> Iterator[None]:
+    """Kernels only notice bad input. When one fails, this looks at everything to name the cause."""
+    try:
+        yield
+    except (torch.jit.Error, RuntimeError, ValueError, IndexError):
+        try:
+            check_range(seeds, "seeds", topology.num_dst)
+            topology.validated("the graph")
+            if prob is not None:
+                check_prob(prob)
+        except (ValueError, IndexError) as cause:
+            raise cause from None
+        raise
+
+
+def check_prob(prob: Tensor) -> None:
+    bad = (~prob.isfinite() | (prob < 0)).nonzero()
+    if len(bad):
+        edge = int(bad[0])
+        raise ValueError(f"prob[{edge}] is {prob[edge].item()}, but weights must be finite and not negative")

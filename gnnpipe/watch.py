@@ -1,0 +1,40 @@
+"""Tells whether a user's tensor has changed since an index was built from it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class Watch:
+    """Notices in-place operations on a dense tensor or its views, in constant time."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor.detach()
+        # Autograd counts writes, to guard what it saves. It does not for inference tensors.
+        self._copy = self.tensor.clone() if tensor.is_inference() else None
+        if self._copy is None:
+            with torch.inference_mode(False), torch.enable_grad():
+                self._anchor = _Save.apply(torch.empty(0, requires_grad=True), self.tensor)  # type: ignore[no-untyped-call]
+
+    def is_still(self, tensor: Tensor) -> bool:
+        """Whether `tensor` is the watched memory, unchanged."""
+        if _identity(tensor) != _identity(self.tensor):
+            return False
+        if self._copy is not None:
+            return self._copy.equal(tensor)
+        try:
+            return bool(self._anchor.grad_fn.saved_tensors)
+        except RuntimeError:
+            return False
+
+
+def _identity(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+
+
+class _Save(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, anchor: Tensor, tensor: Tensor) -> Tensor:
+        ctx.save_for_backward(tensor)
+        return anchor.clone()
