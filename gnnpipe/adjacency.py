@@ -1,13 +1,14 @@
 """Weighted edges from sources to destinations: the common part of graphs and blocks."""
 
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnpipe.arrays import ArrayLike, as_tensor, check_rows
-from gnnpipe.record import Record
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.reduction import transpose_rows
+from gnnpipe.record import Record, derived
 from gnnpipe.sparse import make_csr, split_sparse, unit_weights
 from gnnpipe.topology import Topology
 
@@ -32,7 +33,7 @@ class Adjacency(Record):
         """[num_edges]: ones on an unweighted graph."""
         return unit_weights(self.topology) if self.edge_weight is None else self.edge_weight
 
-    @cached_property
+    @derived
     def edge_index(self) -> Tensor:
         """[2, num_edges] int64: sources above destinations."""
         return self.topology.edge_index()
@@ -43,9 +44,16 @@ class Adjacency(Record):
         # Weights may be trained or changed in place, so only the unweighted tensor is kept.
         return self._unweighted_adj if self.edge_weight is None else self.adj_with(self.edge_weight)
 
-    @cached_property
+    @derived
     def _unweighted_adj(self) -> Tensor:
         return make_csr(self.topology, None)
+
+    @derived
+    def transposed(self) -> "Adjacency":
+        """The way back for gradients: every edge turned around, unweighted, with its position here as its id."""
+        forth = self.topology
+        back = compiled(transpose_rows)(forth.indptr, forth.indices, forth.num_src)
+        return Adjacency(Topology(*back, forth.num_dst), None)
 
     def adj_with(self, values: ArrayLike) -> Tensor:
         """`adj` with other values, which pair with `edge_index`. Gradients flow back to them."""

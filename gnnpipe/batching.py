@@ -1,7 +1,6 @@
 """Many graphs as one block-diagonal graph."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, overload
 
 import torch
@@ -16,6 +15,7 @@ from gnnpipe.joining import join_fields, join_topologies, join_weights, pointers
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.packing import take_graphs
 from gnnpipe.kernels.ragged import pointers, row_of_entries
+from gnnpipe.record import derived
 from gnnpipe.topology import Topology
 
 _GRAPHS_PER_STEP = 256  # how many graphs iteration unpacks at a time
@@ -53,7 +53,7 @@ class Batch(Graph):
         self.edata = Fields("edata", topology.num_edges, device, edata)
         self.gdata = Fields("gdata", self.num_graphs, device, gdata)
 
-    @cached_property
+    @derived
     def graph_index(self) -> Tensor:
         """[num_nodes] int64: the graph that each node is in."""
         return row_of_entries(self.node_ptr, self.num_nodes)
@@ -63,8 +63,13 @@ class Batch(Graph):
 
     def pool(self, x: Tensor, reduce: str = "sum") -> Tensor:
         """The sum, mean or max of each graph's rows of `x`. A graph with no nodes gets zeros."""
-        members = Topology(self.node_ptr, torch.arange(self.num_nodes, device=self.device), None, self.num_nodes)
-        return aggregate(Adjacency(members, None), x, reduce)
+        return aggregate(self._membership, x, reduce)
+
+    @derived
+    def _membership(self) -> Adjacency:
+        """An edge from each node to its graph."""
+        nodes = torch.arange(self.num_nodes, device=self.device)
+        return Adjacency(Topology(self.node_ptr, nodes, None, self.num_nodes), None)
 
     def __len__(self) -> int:
         return self.num_graphs
@@ -82,7 +87,7 @@ class Batch(Graph):
         if isinstance(index, slice):
             chosen = range(self.num_graphs)[index]
             return self._take(torch.arange(len(chosen), device=self.device) * chosen.step + chosen.start)
-        if isinstance(index, int) or getattr(index, "ndim", None) == 0:
+        if isinstance(index, (int, float, str)) or getattr(index, "ndim", None) == 0:
             one = self._take(torch.tensor([self._position(index)], device=self.device))
             gdata = {key: data[0] for key, data in one.gdata.items()}
             return Graph.from_topology(one.topology, one.edge_weight, one.ndata, one.edata, gdata)
@@ -95,22 +100,26 @@ class Batch(Graph):
         return self[ids]
 
     def _position(self, index: Any) -> int:
-        number = index if isinstance(index, int) else index.item()
+        number = index.item() if hasattr(index, "item") else index
         if isinstance(number, bool) or not isinstance(number, int):
             raise TypeError(f"a Batch is indexed by an integer, a slice, ids or a mask, not by {index!r}")
         if not -self.num_graphs <= number < self.num_graphs:
             raise IndexError(f"there is no graph {number} in a Batch of {self.num_graphs} graphs")
         return number % self.num_graphs
 
+    @derived
+    def _counts(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.topology.indptr.diff(), self.node_ptr.diff(), self.edge_ptr.diff()
+
     def _take(self, ids: Tensor) -> "Batch":
         whole, weighted = self.topology, self.edge_weight is not None
         per_edge = [*self.edata.values(), self.weight] if weighted else [*self.edata.values()]
         indptr, indices, edge_ids, node_ptr, edge_ptr, ndata, edata, gdata = compiled(take_graphs)(
-            whole.indptr,
             whole.indices,
             whole.edge_ids,
             self.node_ptr,
             self.edge_ptr,
+            self._counts,
             ids,
             [*self.ndata.values()],
             per_edge,

@@ -1,7 +1,7 @@
 """Named node, edge or graph data, checked as it is set."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -58,6 +58,22 @@ class Fields(dict[str, Tensor]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.name, self.rows, torch.empty(0, device=self.device), dict(self))
+
+
+class FieldsAttribute:
+    """Checks a dict that is assigned in place of `Fields`. Having no `__get__`, it costs reading nothing."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, instance: object, data: Mapping[str, ArrayLike]) -> None:
+        state = vars(instance)
+        old = state.get(self.name)
+        state[self.name] = data if old is None or old is data else Fields.checked(old.name, old.rows, old.device, data)
+
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: type) -> Fields: ...
 
 
 def _restore(name: str, rows: int | None, marker: Tensor, tensors: dict[str, Tensor]) -> Fields:

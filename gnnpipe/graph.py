@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
 from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
-from gnnpipe.fields import Fields, as_mapping
+from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
 from gnnpipe.topology import Topology
 
 Data = Mapping[str, ArrayLike] | None
@@ -26,6 +26,10 @@ class Graph(Adjacency):
     >>> (g.adj @ g.ndata["x"]).tolist()
     [[6.0], [1.0], [0.0]]
     """
+
+    ndata = FieldsAttribute()  # a row per node
+    edata = FieldsAttribute()  # a row per edge
+    gdata = FieldsAttribute()  # any shape; in a Batch, a row per graph
 
     def __init__(self, adj: Any, ndata: Data = None, edata: Data = None, gdata: Data = None) -> None:
         given = as_adjacency(adj, "adj")

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.packing import first_broken_part, join_parts, take_ranges
-from gnnpipe.kernels.ragged import ramps
+from gnnpipe.kernels.packing import first_broken_part, join_parts
+from gnnpipe.kernels.ragged import concatenate_ranges, ramps, row_slices
 from gnnpipe.topology import Topology
 
 
@@ -53,16 +53,16 @@ def join_weights(weights: Sequence[Tensor | None], edge_ptr: Tensor) -> Tensor |
     given = [weight for weight in weights if weight is not None]
     if not given:
         return None
-    if len(given) == len(weights):
-        return _join(given, "weight", torch.cat, _dtype)
-    _check_alike(weights, "weight", _dtype)
+    _check_dtypes(given, weights, "weight")
     joined = torch.cat(given)
+    if len(given) == len(weights):
+        return joined
     return joined.new_ones(int(edge_ptr[-1])).index_copy(0, _edges_of_given(weights, edge_ptr), joined)
 
 
 def _edges_of_given(per_graph: Sequence[Tensor | None], edge_ptr: Tensor) -> Tensor:
     graphs = torch.tensor([i for i, tensor in enumerate(per_graph) if tensor is not None], device=edge_ptr.device)
-    return take_ranges(edge_ptr, graphs)[1]
+    return concatenate_ranges(*row_slices(edge_ptr, graphs))[1]
 
 
 def join_fields(fields: Sequence[Mapping[str, Tensor]], name: str, stack: bool = False) -> dict[str, Tensor]:
@@ -81,6 +81,7 @@ def join_fields(fields: Sequence[Mapping[str, Tensor]], name: str, stack: bool =
     joined = {}
     for key, tensors in columns.items():
         label = f"{name}[{key!r}]"
+        _check_dtypes(tensors, tensors, label)
         joined[key] = _join(tensors, label, join, describe)
     return joined
 
@@ -89,13 +90,17 @@ def _join(
     tensors: list[Tensor], label: str, join: Callable[[list[Tensor]], Tensor], describe: Callable[[Tensor], str]
 ) -> Tensor:
     """torch checks shapes and devices, so the graph at fault is looked for only after it has refused."""
-    if describe is not _device and len({tensor.dtype for tensor in tensors}) > 1:  # torch would promote
-        _check_alike(tensors, label, _dtype)
     try:
         return join(tensors)
     except RuntimeError:
         _check_alike(tensors, label, describe)
         raise
+
+
+def _check_dtypes(given: list[Tensor], per_graph: Sequence[Tensor | None], label: str) -> None:
+    """torch would promote them silently."""
+    if len({tensor.dtype for tensor in given}) > 1:
+        _check_alike(per_graph, label, _dtype)
 
 
 def _check_alike(tensors: Sequence[Tensor | None], label: str, describe: Callable[[Tensor], str]) -> None:

@@ -1,9 +1,8 @@
 """What all of gnnpipe's data types share: moving between devices, and pickling."""
 
-import copy
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import torch
 from torch import Tensor
@@ -12,6 +11,25 @@ from gnnpipe.fields import Fields
 from gnnpipe.topology import Topology
 
 Self = TypeVar("Self", bound="Record")
+
+Value = TypeVar("Value")
+
+
+class derived(cached_property[Value]):
+    """A `cached_property` that training can use even if it was first read under `torch.inference_mode`."""
+
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Any: ...
+    @overload
+    def __get__(self, instance: object, owner: Any = None) -> Value: ...
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        if torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):
+                return self.__get__(instance)
+        value = instance.__dict__[self.attrname] = self.func(instance)
+        return value
 
 
 class Record:
@@ -33,9 +51,13 @@ class Record:
 
     def moved(self: Self, move: Callable[[Tensor], Tensor]) -> Self:
         """A copy that holds `move(tensor)` in place of each tensor."""
-        result = copy.copy(self)
-        vars(result).update(map_tensors(vars(result), move))
+        result = object.__new__(type(self))
+        vars(result).update(map_tensors(self.__getstate__(), move))
         return result
+
+    def __copy__(self: Self) -> Self:
+        """The same tensors, in dicts of its own."""
+        return self.moved(lambda tensor: tensor)
 
     def __getstate__(self) -> dict[str, Any]:
         kind = type(self)

@@ -27,6 +27,9 @@ def split_sparse(adj: Any, name: str) -> tuple[Topology, Tensor]:
     else:
         indptr, indices, (num_src, num_dst) = adj.ccol_indices(), adj.row_indices(), adj.shape
     values = adj.values()
+    if values.requires_grad:
+        # Gradients that meet in a sparse tensor add up across parallel edges, so go past one that we made.
+        values = getattr(adj.grad_fn, "csr_values", values)
     if indptr.dtype not in INDEX_DTYPES or indices.dtype != indptr.dtype:
         raise TypeError(f"{name}'s index arrays must both be int32 or int64, not {indptr.dtype} and {indices.dtype}")
     if indptr.shape != (num_dst + 1,) or indices.shape != values.shape:
@@ -74,7 +77,7 @@ class _DifferentiableCsr(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, topology: Topology) -> Tensor:
-        ctx.topology = topology
+        ctx.topology, ctx.csr_values = topology, values
         return make_csr(topology, values.detach())
 
     @staticmethod
