@@ -1,0 +1,130 @@
+"""Stores: graphs that live elsewhere and sample themselves.
+
+Each kind of sampler has a method of its own, and a store implements those that it can. A method gets
+only the options that the caller set, and must raise on one that it does not know.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from torch import Tensor
+
+from gnnpipe.arrays import ArrayLike, as_ids, check_range
+from gnnpipe.block import Block, Neighbors
+from gnnpipe.record import Record
+from gnnpipe.sampling.arguments import as_fanouts
+from gnnpipe.sampling.neighbors import to_block
+
+
+@runtime_checkable
+class MultilayerStore(Protocol):
+    def sample_multilayer_neighbors(self, seeds: Tensor, fanouts: Sequence[int], **options: Any) -> list[Block]:
+        """What `sample_blocks` returns: every layer, in one call."""
+
+
+@runtime_checkable
+class LayerStore(Protocol):
+    def sample_neighbors(self, seeds: Tensor, fanout: int, **options: Any) -> Neighbors:
+        """What `sample_neighbors` returns: one layer, which gnnpipe compacts."""
+
+
+@runtime_checkable
+class FeatureStore(Protocol):
+    def fetch_features(self, name: str, nodes: Tensor) -> Tensor:
+        """A row of the named node data for each of `nodes`, which may repeat."""
+
+
+@runtime_checkable
+class MiniBatchStore(Protocol):
+    def sample_with_features(
+        self, seeds: Tensor, fanouts: Sequence[int], x: Sequence[str] = (), y: Sequence[str] = (), **options: Any
+    ) -> tuple[list[Block], dict[str, Tensor], dict[str, Tensor]]:
+        """The blocks, the rows of each `x` for `blocks[0].src_nodes`, and those of each `y` for the seeds."""
+
+
+@runtime_checkable
+class LaborStore(Protocol):
+    def sample_labor_blocks(self, seeds: Tensor, fanouts: Sequence[int], **options: Any) -> list[Block]:
+        """What `labor_blocks` returns."""
+
+
+@runtime_checkable
+class WalkStore(Protocol):
+    def sample_random_walks(self, seeds: Tensor, length: int, **options: Any) -> Any:
+        """What `random_walks` returns."""
+
+
+@runtime_checkable
+class PinSageStore(Protocol):
+    def sample_pinsage_blocks(self, seeds: Tensor, fanouts: Sequence[int], **options: Any) -> list[Block]:
+        """What `pinsage_blocks` returns."""
+
+
+Store = MultilayerStore | LayerStore
+
+_SAMPLING_METHODS = (
+    "sample_multilayer_neighbors",
+    "sample_neighbors",
+    "sample_labor_blocks",
+    "sample_random_walks",
+    "sample_pinsage_blocks",
+)
+
+
+def is_store(graph: Any) -> bool:
+    """Whether `graph` samples itself, in any way. A DGLGraph's `sample_neighbors` means something else."""
+    if isinstance(graph, (Tensor, Record)):
+        return False
+    if any(kind.__name__ == "DGLGraph" or kind.__module__.startswith("dgl.") for kind in type(graph).__mro__):
+        return False
+    return any(hasattr(graph, name) for name in _SAMPLING_METHODS)
+
+
+def store_method(store: Any, name: str) -> Callable[..., Any]:
+    """The store's method of that name. No other stands in for it, as that would sample something else."""
+    method: Callable[..., Any] | None = getattr(store, name, None)
+    if method is None:
+        offered = ", ".join(other for other in _SAMPLING_METHODS if hasattr(store, other)) or "no sampling method"
+        raise TypeError(
+            f"the store, a {type(store).__name__}, has no method {name} (it has {offered}); "
+            "add that method to it, or use a Graph in this process"
+        )
+    return method
+
+
+def store_seeds(store: Any, seeds: ArrayLike, name: str = "seeds") -> Tensor:
+    """Node ids as a store gets them: one-dimensional, int64, and in range as far as that is known here."""
+    num_nodes = getattr(store, "num_nodes", None)
+    ids = as_ids(seeds, name, mask_of=num_nodes).long()
+    if num_nodes is not None:
+        check_range(ids, name, num_nodes)
+    elif len(ids) and int(ids.min()) < 0:
+        raise IndexError(f"{name}[{int(ids.argmin())}] is {int(ids.min())}, but ids must be at least 0")
+    return ids
+
+
+def store_blocks(store: Any, seeds: ArrayLike, fanouts: Any, **options: Any) -> list[Any]:
+    """`sample_blocks` for a store: one call if it can make all layers, else one per layer."""
+    is_typed = isinstance(seeds, Mapping)
+    if not is_typed:
+        seeds, fanouts = store_seeds(store, seeds), as_fanouts(fanouts, bool(options.get("replace")))
+    # One layer's result has no place for node types, or for the time that each found node inherits.
+    needs_one_call = is_typed or "seed_time" in options
+    if needs_one_call or hasattr(store, "sample_multilayer_neighbors") or not hasattr(store, "sample_neighbors"):
+        blocks = store_method(store, "sample_multilayer_neighbors")(seeds, fanouts, **options)
+        if not isinstance(blocks, (list, tuple)) or not (is_typed or _are_blocks(blocks, len(fanouts), len(seeds))):
+            raise TypeError(
+                f"{type(store).__name__}.sample_multilayer_neighbors must return a list of {len(fanouts)} blocks, "
+                f"the last for the seeds, not {blocks!r:.200}; gnnpipe.distributed.check_store tests a store"
+            )
+        return list(blocks)
+    blocks = []
+    for fanout in reversed(fanouts):
+        found = store.sample_neighbors(seeds, fanout, **options)
+        blocks.insert(0, to_block(found, seeds))
+        seeds = blocks[0].src_nodes
+    return blocks
+
+
+def _are_blocks(blocks: Sequence[Any], num_layers: int, num_seeds: int) -> bool:
+    return len(blocks) == num_layers and all(isinstance(b, Block) for b in blocks) and blocks[-1].num_dst == num_seeds
