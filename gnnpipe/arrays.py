@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpipe.mapping import Array, map_again
+
 # A tensor, a NumPy array, a list or a pandas column.
 ArrayLike = Any
 
@@ -30,10 +32,12 @@ def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -
         ) from None
 
 
-def _shareable(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """torch shares only writable memory in native byte order, with no negative stride."""
-    if array.flags.writeable and array.dtype.isnative and all(step >= 0 for step in array.strides):
-        return array
+def _shareable(array: Array) -> Array:
+    """torch shares only writable memory in native byte order, with strides of whole, forward steps."""
+    if array.dtype.isnative and all(step >= 0 and step % max(array.itemsize, 1) == 0 for step in array.strides):
+        writable = array if array.flags.writeable else map_again(array)
+        if writable is not None:
+            return writable
     return array.astype(array.dtype.newbyteorder("="), order="C")
 
 

@@ -1,0 +1,45 @@
+"""Tensors of every dtype as plain bytes, for files and for the wire."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.mapping import Array
+
+# A quantised tensor is more than its bytes.
+_DTYPES = {
+    str(dtype).removeprefix("torch."): dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype) and not str(dtype).startswith("torch.q")
+}
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def named_dtype(name: Any) -> torch.dtype:
+    if not isinstance(name, str) or name not in _DTYPES:
+        raise ValueError(f"{name!r:.50} is no plain dtype of torch {torch.__version__}")
+    return _DTYPES[name]
+
+
+def to_bytes(tensor: Tensor) -> Array:
+    """The entries in row-major order, as uint8. It shares memory where it can."""
+    packed = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return packed.as_strided([packed.numel()], [1]).view(torch.uint8).numpy()
+
+
+def from_bytes(data: Array, dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
+    """A tensor on the memory of `data`, which is writable uint8."""
+    if not all(type(size) is int and 0 <= size < 2**63 for size in shape):
+        raise ValueError(f"{shape!r:.100} is no shape")
+    expected = math.prod(shape) * dtype.itemsize
+    if len(data) != expected:
+        raise ValueError(f"{dtype_name(dtype)} data of shape {list(shape)} needs {expected} bytes, not {len(data)}")
+    if expected == 0:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.frombuffer(data, dtype=dtype).view(tuple(shape))
