@@ -7,7 +7,8 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
 from gnnpipe.arrays import as_tensor, check_rows
-from gnnpipe.kernels.reduction import as_table, dot_pairs, from_table, reduce_rows, sum_rows
+from gnnpipe.kernels.reduction import as_table, dot_pairs, from_table, max_rows, reduce_rows, sum_rows
+from gnnpipe.sparse import make_csr
 
 
 def aggregate(graph: Adjacency | Tensor, x: Tensor, reduce: str = "sum") -> Tensor:
@@ -34,12 +35,24 @@ def aggregate(graph: Adjacency | Tensor, x: Tensor, reduce: str = "sum") -> Tens
         if weight.is_complex():
             raise TypeError(f"graph's weights must be real, not {weight.dtype}; aggregate their two parts in turn")
         weight = topology.by_position(weight)
-    is_trained = torch.is_grad_enabled() and (x.requires_grad or (weight is not None and weight.requires_grad))
-    if reduce == "max" or not is_trained or torch.compiler.is_compiling():
+    if torch.compiler.is_compiling():
         return reduce_rows(topology.indptr, topology.indices, weight, x, reduce)
     table = as_table(x)
-    total = _SumRows.apply(table, None if weight is None else weight.to(table.dtype), edges)  # type: ignore[no-untyped-call]
-    return from_table(total, topology.indptr, x, reduce == "mean")
+    if weight is not None:
+        weight = weight.to(table.dtype)
+    reduced = _max(edges, weight, table) if reduce == "max" else _SumRows.apply(table, weight, edges)  # type: ignore[no-untyped-call]
+    return from_table(reduced, topology.indptr, x, reduce == "mean")
+
+
+def _max(edges: Adjacency, weight: Tensor | None, table: Tensor) -> Tensor:
+    """torch's sparse product is the faster way, but has a maximum only on the CPU."""
+    topology = edges.topology
+    if not table.is_cpu or table.numel() == 0 or topology.num_edges == 0:
+        return max_rows(topology.indptr, topology.indices, weight, table)
+    adj = make_csr(topology, table.new_ones(topology.num_edges) if weight is None else weight.contiguous())
+    with torch.autocast("cpu", enabled=False):
+        largest: Tensor = torch.sparse.mm(adj, table.contiguous(), "amax")
+    return largest
 
 
 class _SumRows(torch.autograd.Function):

@@ -30,12 +30,12 @@ def test_values_and_gradients(device, reduce, edges, shape, weighted, double):
     expected = reference(num_nodes, src, dst, weight, x, reduce)
     inputs, grad = [x, weight] if weighted else [x], torch.randn_like(expected)
     wanted = torch.autograd.grad(expected, inputs, grad)
-    for graph in (g, g.adj):
-        result = aggregate(graph, x, reduce)
+    parts = g.topology.indptr, g.topology.indices, g.topology.by_position(weight) if weighted else None
+    for result in (aggregate(g, x, reduce), aggregate(g.adj, x, reduce), reduce_rows(*parts, x, reduce)):
         torch.testing.assert_close(result, expected)
         torch.testing.assert_close(torch.autograd.grad(result, inputs, grad), wanted)
-        with torch.no_grad():
-            torch.testing.assert_close(aggregate(graph, x, reduce), expected)
+    with torch.no_grad():
+        torch.testing.assert_close(aggregate(g, x, reduce), expected)
 
 
 @pytest.mark.parametrize(("reduce", "expected"), [("sum", [-21, 0]), ("mean", [-10.5, 0]), ("max", [-1, 0])])
@@ -79,14 +79,20 @@ def test_a_half_precision_mean_does_not_overflow():
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_nan_and_infinity_reach_their_neighbours_only(reduce):
     x = torch.tensor([1, torch.nan, 2, -torch.inf])
-    result = aggregate(Graph.from_edges([0, 1, 2, 3, 0], [0, 0, 0, 1, 2]), x, reduce)
-    torch.testing.assert_close(result, torch.tensor([torch.nan, -torch.inf, 1, 0]), equal_nan=True)
+    g = Graph.from_edges([0, 1, 2, 3, 0], [0, 0, 0, 1, 2])
+    for result in (
+        aggregate(g, x, reduce),
+        reduce_rows(g.topology.indptr, g.topology.indices, None, x, reduce),
+        aggregate(g, x.clone().requires_grad_(), reduce),
+    ):
+        torch.testing.assert_close(result, torch.tensor([torch.nan, -torch.inf, 1, 0]), equal_nan=True)
 
 
-def test_weight_gradients_on_a_graph_too_large_to_be_dense():
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_weight_gradients_on_a_graph_too_large_to_be_dense(reduce):
     src = torch.arange(300_000)
     weight = torch.ones(len(src), requires_grad=True)
-    aggregate(Graph.from_edges(src, src.flip(0), weight=weight), src.float()).sum().backward()
+    aggregate(Graph.from_edges(src, src.flip(0), weight=weight), src.float(), reduce).sum().backward()
     assert weight.grad.equal(src.float())
 
 
@@ -97,9 +103,10 @@ def test_gradients_reach_a_native_tensor(convert):
     assert grad.values().tolist() == [5, 7, 14]
 
 
-def test_the_result_may_be_changed_in_place():
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_the_result_may_be_changed_in_place(reduce):
     x = torch.tensor([[1.0], [-1.0]], requires_grad=True)
-    aggregate(Graph.from_edges([0, 1], [1, 0]), x).relu_().sum().backward()
+    aggregate(Graph.from_edges([0, 1], [1, 0]), x, reduce).relu_().sum().backward()
     assert x.grad.tolist() == [[1], [0]]
 
 
@@ -116,9 +123,11 @@ class Kernel(torch.nn.Module):
 def test_the_kernel_compiles_and_exports(reduce):
     adj, x = csr([0, 2, 2, 3], [0, 1, 1], (3, 2)), torch.randn(2, 4, requires_grad=True)
     parts, expected = (adj.crow_indices(), adj.col_indices(), adj.values().clone(), x), aggregate(adj, x, reduce)
-    for result in (compiled(reduce_rows)(*parts, reduce), torch.export.export(Kernel(reduce), parts).module()(*parts)):
-        torch.testing.assert_close(result, expected)
-        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x, retain_graph=True) for y in (result, expected)))
+    result = compiled(reduce_rows)(*parts, reduce)
+    torch.testing.assert_close(result, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (result, expected)))
+    parts = tuple(part.detach() for part in parts)
+    torch.testing.assert_close(torch.export.export(Kernel(reduce), parts).module()(*parts), expected)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,13 @@ def _parse(path: Path, gaps: bool = False, dtype: type = np.float64) -> tuple[np
             if not (first_line := next(lines, "")):
                 return np.empty((0, 1), dtype), ""
             table: np.ndarray[Any, Any] = np.loadtxt(
-                chain([first_line], lines), dtype, None, ",", _number_or_nan if gaps else None, ndmin=2, quotechar='"'
+                chain([first_line], lines),
+                dtype,
+                comments=None,
+                delimiter=",",
+                converters=_number_or_nan if gaps else None,
+                ndmin=2,
+                quotechar='"',
             )
     except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(f"{path} must be UTF-8 lines of comma-separated numbers, with no header: {error}") from None

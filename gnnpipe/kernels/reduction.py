@@ -11,7 +11,8 @@ from gnnpipe.kernels.ragged import narrowest, pointers, row_of_entries
 
 def reduce_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, x: Tensor, reduce: str) -> Tensor:
     """[num_dst, ...] in the dtype of `x`. `weight` is in storage order, and the structure is trusted."""
-    assert reduce in ["sum", "mean", "max"], "reduce must be 'sum', 'mean' or 'max'"  # all that TorchScript can raise
+    if reduce not in ["sum", "mean", "max"]:
+        raise ValueError("reduce must be 'sum', 'mean' or 'max', not '" + reduce + "'")
     table = as_table(x)
     if weight is not None:
         weight = weight.to(table.dtype)
@@ -34,8 +35,8 @@ def from_table(reduced: Tensor, indptr: Tensor, x: Tensor, mean: bool) -> Tensor
 
 
 def sum_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tensor) -> Tensor:
-    if table.size(1) == 0:  # which embedding_bag cannot take
-        return table.reshape([indptr.size(0) - 1, 0]).clone()
+    if table.size(1) == 0:  # embedding_bag cannot take it; the empty result still depends on both inputs
+        return (table.clone() if weight is None else table * weight.sum()).reshape([indptr.size(0) - 1, 0])
     if weight is not None:
         weight = weight.contiguous()  # strided inputs take a far slower loop
     return torch.embedding_bag(table.contiguous(), indices, indptr, False, 0, False, weight, True)[0]
