@@ -1,0 +1,228 @@
+"""A graph with several types of node, and a rectangular adjacency per relation."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.adjacency import Adjacency, as_adjacency
+from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_device, check_range
+from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
+from gnnpipe.graph import Data, _count_nodes, as_pairs
+from gnnpipe.hetero.fused import Fused
+from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation, find_relation, naming
+from gnnpipe.record import Record, derived
+from gnnpipe.topology import Topology
+
+DataByType = Mapping[str, Mapping[str, ArrayLike]] | None
+DataByRelation = Mapping[Any, Mapping[str, ArrayLike]] | None
+
+
+class Bipartite(Adjacency):
+    """The edges of one relation. Its ids count from 0, and so do those of the nodes at each end."""
+
+    edata = FieldsAttribute()  # a row per edge
+
+    def __init__(self, topology: Topology, weight: Tensor | None, edata: Mapping[str, Tensor]) -> None:
+        """Around parts that are trusted, with sorted rows."""
+        self.topology, self.edge_weight = topology, weight
+        self.edata = Fields("edata", topology.num_edges, topology.indices.device, edata)
+
+    @property
+    def num_src(self) -> int:
+        return self.topology.num_src
+
+    @property
+    def num_dst(self) -> int:
+        return self.topology.num_dst
+
+    def find_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:
+        """The ids of all edges `src[i] -> dst[i]`, pair by pair: every parallel copy, and none for a non-edge."""
+        src, dst = as_pairs(src, dst, self.device)
+        check_range(src, "src", self.num_src)
+        check_range(dst, "dst", self.num_dst)
+        return self.topology.ids_at(self.topology.positions_between(src, dst))
+
+    def __repr__(self) -> str:
+        data = f", edata={list(self.edata)}" if self.edata else ""
+        return f"Bipartite(num_src={self.num_src}, num_dst={self.num_dst}, num_edges={self.num_edges}{data})"
+
+
+class HeteroGraph(Record):
+    """A CSR `[dst, src]` or CSC `[src, dst]` tensor per relation `(source type, name, destination type)`.
+
+    `ndata` is by node type and `edata` by relation. `num_nodes` adds types that are in no relation.
+
+    >>> hg = HeteroGraph.from_edges({("user", "buys", "item"): ([0, 4], [2, 2])}, {"user": 5, "item": 3})
+    >>> hg["buys"]
+    Bipartite(num_src=5, num_dst=3, num_edges=2)
+    >>> hg.ndata["item"]["price"] = [3.0, 1.0, 2.0]
+    """
+
+    gdata = FieldsAttribute()  # any shape; in a HeteroBatch, a row per graph
+
+    def __init__(
+        self,
+        adjs: Mapping[Relation, Any],
+        num_nodes: Mapping[str, int] | None = None,
+        ndata: DataByType = None,
+        edata: DataByRelation = None,
+        gdata: Data = None,
+    ) -> None:
+        counts, relations = _as_counts(num_nodes), {}
+        for relation, adj in _as_relations(adjs, "adjs").items():
+            name = f"adjs[{relation}]"
+            given = as_adjacency(adj, name)
+            topology = given.topology if given is adj else given.topology.validated(name)
+            for node_type, count in ((relation[0], topology.num_src), (relation[2], topology.num_dst)):
+                if counts.setdefault(node_type, count) != count:
+                    raise ValueError(
+                        f"{name} has {count} nodes of type {node_type!r}, but there are {counts[node_type]}; "
+                        "a CSR tensor is [dst, src] and a CSC tensor is [src, dst]"
+                    )
+            relations[relation] = Bipartite(topology, given.edge_weight, {})
+        self._fill(relations, counts, ndata, edata, gdata)
+
+    @staticmethod
+    def from_edges(
+        edges: Mapping[Relation, Any],
+        num_nodes: Mapping[str, int] | None = None,
+        weight: Mapping[Any, ArrayLike] | None = None,
+        ndata: DataByType = None,
+        edata: DataByRelation = None,
+        gdata: Data = None,
+    ) -> "HeteroGraph":
+        """The graph of a pair `(src, dst)` of id lists, or a [2, num_edges] tensor, per relation.
+
+        A type that `num_nodes` lacks is counted by the length of its `ndata`, or else by its largest id.
+        """
+        pairs = {key: _as_pair(pair, f"edges[{key}]") for key, pair in _as_relations(edges, "edges").items()}
+        counts = _as_counts(num_nodes)
+        ends: dict[str, list[Tensor]] = {}
+        for relation, (src, dst) in pairs.items():
+            ends.setdefault(relation[0], []).append(src)
+            ends.setdefault(relation[2], []).append(dst)
+        for node_type in [node_type for node_type in ends if node_type not in counts]:
+            name, ids = f"ndata[{node_type!r}]", torch.cat(ends[node_type])
+            data = as_mapping(as_mapping(ndata, "ndata").get(node_type), name)
+            counts[node_type] = _count_nodes(
+                ids, ids, {key: as_tensor(x, f"{name}[{key!r}]") for key, x in data.items()}
+            )
+        weights, relations = by_relation({} if weight is None else weight, pairs, "weight"), {}
+        for relation, (src, dst) in pairs.items():
+            num_src, num_dst = counts[relation[0]], counts[relation[2]]
+            check_range(src, f"edges[{relation}][0]", num_src, f"nodes of type {relation[0]!r}")
+            check_range(dst, f"edges[{relation}][1]", num_dst, f"nodes of type {relation[2]!r}")
+            values = weights.get(relation)
+            if values is not None:
+                values = as_edge_values(values, f"weight[{relation}]", len(src), src.device)
+            relations[relation] = Bipartite(Topology.from_edges(src, dst, num_src, num_dst), values, {})
+        return HeteroGraph.from_relations(relations, counts, ndata, edata, gdata)
+
+    @staticmethod
+    def from_relations(
+        relations: dict[Relation, Bipartite],
+        num_nodes: dict[str, int],
+        ndata: DataByType = None,
+        edata: DataByRelation = None,
+        gdata: Data = None,
+    ) -> "HeteroGraph":
+        """Around relations of its own, which are trusted to agree with `num_nodes`. The data are checked."""
+        graph = HeteroGraph.__new__(HeteroGraph)
+        graph._fill(relations, num_nodes, ndata, edata, gdata)
+        return graph
+
+    def _fill(
+        self,
+        relations: dict[Relation, Bipartite],
+        num_nodes: dict[str, int],
+        ndata: DataByType,
+        edata: DataByRelation,
+        gdata: Data,
+    ) -> None:
+        device = next(iter(relations.values())).device
+        for relation, edges in relations.items():
+            check_device(edges.topology.indices, f"relation {relation}", device)
+        self._relations, self._num_nodes = relations, num_nodes
+        self._ndata = {node_type: Fields("ndata", count, device, {}) for node_type, count in num_nodes.items()}
+        for node_type, data in by_type({} if ndata is None else ndata, num_nodes, "ndata").items():
+            with naming("ndata", node_type):
+                self._ndata[node_type].update(as_mapping(data, "ndata"))
+        for relation, data in by_relation({} if edata is None else edata, relations, "edata").items():
+            with naming("edata", relation):
+                relations[relation].edata.update(as_mapping(data, "edata"))
+        self.gdata = Fields.checked("gdata", None, device, gdata)
+
+    @property
+    def relations(self) -> Mapping[Relation, Bipartite]:
+        return MappingProxyType(self._relations)
+
+    @property
+    def num_nodes(self) -> dict[str, int]:
+        return dict(self._num_nodes)
+
+    @property
+    def num_edges(self) -> dict[Relation, int]:
+        return {relation: edges.num_edges for relation, edges in self._relations.items()}
+
+    @property
+    def ndata(self) -> Mapping[str, Fields]:
+        """By node type, then by name: `ndata["user"]["x"]`."""
+        return MappingProxyType(self._ndata)
+
+    @property
+    def device(self) -> torch.device:
+        return self.gdata.device
+
+    @derived
+    def fused_in(self) -> Fused:
+        """The index that sampling reads."""
+        return Fused({key: edges.topology for key, edges in self._relations.items()}, self._num_nodes, reverse=False)
+
+    @derived
+    def fused_out(self) -> Fused:
+        return Fused({key: edges.topology for key, edges in self._relations.items()}, self._num_nodes, reverse=True)
+
+    def __getitem__(self, relation: Relation | str) -> Bipartite:
+        """A relation, by its three parts or by a middle name that no other has."""
+        return self._relations[find_relation(relation, self._relations, "the index")]
+
+    def __contains__(self, relation: object) -> bool:
+        return relation in self._relations or any(relation == name for _, name, _ in self._relations)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._summary())})"
+
+    def _summary(self) -> list[str]:
+        total = sum(self.num_edges.values())
+        return [f"num_nodes={self._num_nodes}", f"relations={len(self._relations)}", f"edges={total}"]
+
+
+def _as_relations(values: Any, name: str) -> Mapping[Relation, Any]:
+    if not isinstance(values, Mapping):
+        raise TypeError(f"{name} must be a dict with keys like ('user', 'buys', 'item'), not a {type(values).__name__}")
+    if not values:
+        raise ValueError(f"{name} is empty, but a HeteroGraph needs a relation, if only one without edges")
+    for key in values:
+        check_relation(key, name)
+    return values
+
+
+def _as_counts(num_nodes: Any) -> dict[str, int]:
+    if num_nodes is None:
+        return {}
+    if not isinstance(num_nodes, Mapping) or not all(isinstance(key, str) for key in num_nodes):
+        raise TypeError(f"num_nodes must be a dict by node type, such as {{'user': 5}}, not {num_nodes!r}")
+    return {node_type: as_int(count, f"num_nodes[{node_type!r}]") for node_type, count in num_nodes.items()}
+
+
+def _as_pair(pair: Any, name: str) -> tuple[Tensor, Tensor]:
+    if getattr(pair, "layout", torch.strided) != torch.strided or not hasattr(pair, "__len__") or len(pair) != 2:
+        raise ValueError(f"{name} must be a pair (src, dst) of id lists, or a dense tensor of shape [2, num_edges]")
+    src = as_ids(pair[0], f"{name}[0]")
+    dst = as_ids(pair[1], f"{name}[1]", src.device)
+    if len(src) != len(dst):
+        raise ValueError(f"{name} has {len(src)} sources but {len(dst)} destinations; they must be as many")
+    return src, dst

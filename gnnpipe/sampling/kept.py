@@ -1,0 +1,60 @@
+"""Indexes that are built from a user's arrays, and kept while those stay the same."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+from torch import Tensor
+
+from gnnpipe.topology import Topology
+from gnnpipe.watch import Watch
+
+Index = TypeVar("Index")
+
+_KEPT_PER_GRAPH = 3
+
+
+class _Copy:
+    """A `Watch` for memory whose changes torch does not count, such as NumPy's."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor.clone()
+
+    def is_still(self, tensor: Tensor) -> bool:
+        return self.tensor.dtype == tensor.dtype and self.tensor.equal(tensor)
+
+
+class Kept(Generic[Index]):
+    """The last few indexes of each topology, for as long as that lives."""
+
+    def __init__(self) -> None:
+        self._entries: WeakKeyDictionary[Topology, list[tuple[list[Any], Index]]] = WeakKeyDictionary()
+        self._building = threading.Lock()
+
+    def get(
+        self, topology: Topology, given: Sequence[Any], tensors: Sequence[Tensor | None], build: Callable[[], Index]
+    ) -> Index:
+        """`build()`, which reads `tensors`. Those are what the user's `given` arrays were converted to."""
+        if (index := self._find(topology, tensors)) is not None:
+            return index
+        with self._building:
+            if (index := self._find(topology, tensors)) is not None:
+                return index
+            watches = [
+                None if tensor is None else Watch(tensor) if isinstance(array, Tensor) else _Copy(tensor)
+                for array, tensor in zip(given, tensors, strict=True)
+            ]
+            index = build()
+            self._entries[topology] = [(watches, index), *self._entries.get(topology, [])][:_KEPT_PER_GRAPH]
+            return index
+
+    def _find(self, topology: Topology, tensors: Sequence[Tensor | None]) -> Index | None:
+        for watches, index in self._entries.get(topology, ()):
+            if len(watches) == len(tensors) and all(map(_is_still, watches, tensors)):
+                return index
+        return None
+
+
+def _is_still(watch: Watch | _Copy | None, tensor: Tensor | None) -> bool:
+    return watch is tensor if watch is None or tensor is None else watch.is_still(tensor)
