@@ -1,7 +1,8 @@
 """Graphs and sampled layers with several types of node and of edge."""
 
+from gnnpipe.hetero.batch import HeteroBatch
 from gnnpipe.hetero.block import HeteroBlock
 from gnnpipe.hetero.graph import Bipartite, HeteroGraph
 from gnnpipe.hetero.names import Relation
 
-__all__ = ["Bipartite", "HeteroBlock", "HeteroGraph", "Relation"]
+__all__ = ["Bipartite", "HeteroBatch", "HeteroBlock", "HeteroGraph", "Relation"]
