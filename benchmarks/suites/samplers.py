@@ -1,0 +1,307 @@
+"""LABOR, random walks, PinSAGE blocks and subgraphs, beside every peer that has them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from benchmarks import graphs
+from benchmarks.suite import OURS, Case, Contender, Figure, Job, Timing, Work, held
+from benchmarks.suites._samplers import arrays, csc, dgl_graph, weights
+
+
+def _job(graph: str, seeds: int, dtype: str, call: Callable[[Tensor], Any], work: Callable[[Any], Work]) -> Job:
+    nodes = len(arrays(graph, "int32")[0]) - 1
+
+    def draw(number: int) -> Tensor:
+        return torch.from_numpy(np.random.default_rng(number).choice(nodes, seeds, replace=False).astype(dtype))
+
+    return Job(call, work, draw)
+
+
+def _ours(setup: Callable[..., Job]) -> Contender:
+    return Contender(OURS, setup, role="ours")
+
+
+def _case(name: str, note: str, contenders: Sequence[Contender], params: dict[str, Any], **options: Any) -> Case:
+    graph = params["graph"]
+    title = ", ".join(filter(None, [name, graphs.label(graph), f"{params['seeds']:,} seeds", note]))
+    options = {"target": 2, "tolerance": 0.01, **options}
+    return Case(title, contenders, params, data=graph, available=graphs.available(graph), **options)
+
+
+@held
+def dgl_rows(graph: str) -> Any:
+    """DGL walks along out-edges, and its node_subgraph reads them, so it gets our rows as those."""
+    import dgl
+
+    dgl.utils.set_num_threads(torch.get_num_threads())
+    indptr, indices = arrays(graph, "int32")
+    return dgl.graph(("csr", (indptr, indices, indices[:0])), num_nodes=len(indptr) - 1)
+
+
+# LABOR. Each layer is (source nodes, number of edges).
+
+
+def _layer_work(layers: list[tuple[Tensor, int]]) -> Work:
+    inputs = max(len(nodes) for nodes, _ in layers)
+    return {"input nodes": inputs, "edges": sum(edges for _, edges in layers)}
+
+
+def our_labor(graph: str, seeds: int, fanouts: list[int], sampler: str = "labor_blocks") -> Job:
+    import gnnpipe.sampling
+
+    adj, sample = csc(graph), getattr(gnnpipe.sampling, sampler)
+
+    def call(nodes: Tensor) -> Any:
+        return [(block.src_nodes, block.adj.col_indices().numel()) for block in sample(adj, nodes, fanouts)]
+
+    return _job(graph, seeds, "int64", call, _layer_work)
+
+
+def dgl_labor(graph: str, seeds: int, fanouts: list[int]) -> Job:
+    import dgl
+
+    made, sampler = dgl_graph(graph, "int32"), dgl.dataloading.LaborSampler(fanouts)
+
+    def call(nodes: Tensor) -> Any:
+        return [(block.srcdata[dgl.NID], block.num_edges()) for block in sampler.sample_blocks(made, nodes)[2]]
+
+    return _job(graph, seeds, "int32", call, _layer_work)
+
+
+def graphbolt_labor(graph: str, seeds: int, fanouts: list[int]) -> Job:
+    import dgl.graphbolt as gb
+
+    made = gb.fused_csc_sampling_graph(*arrays(graph, "int32"))
+    hops = [torch.tensor([fanout]) for fanout in reversed(fanouts)]
+
+    def call(nodes: Tensor) -> Any:
+        layers = []
+        for fanout in hops:
+            found = made.sample_layer_neighbors(nodes, fanout)
+            nodes, edges = gb.unique_and_compact_csc_formats(found.sampled_csc, nodes)
+            layers.append((nodes, len(edges.indices)))
+        return layers
+
+    return _job(graph, seeds, "int32", call, _layer_work)
+
+
+def labor(graph: str, seeds: int, fanouts: list[int], **options: Any) -> Case:
+    def fewer_nodes(timings: Mapping[str, Timing]) -> float:
+        return timings["sample_blocks"].work["input nodes"] / timings[OURS].work["input nodes"]
+
+    contenders = [
+        _ours(our_labor),
+        Contender("GraphBolt", graphbolt_labor, "dgl"),
+        Contender("DGL", dgl_labor, "dgl"),  # its rows meet the fanout only on average
+        Contender("sample_blocks", partial(our_labor, sampler="sample_blocks"), role="info", same_work=False),
+    ]
+    params = {"graph": graph, "seeds": seeds, "fanouts": fanouts}
+    figure = Figure("input nodes of sample_blocks over those of labor_blocks", fewer_nodes)
+    # Rows draw together, so counts vary far more than under neighbour sampling.
+    return _case("LABOR", str(fanouts), contenders, params, figures=[figure], tolerance=0.2, **options)
+
+
+# Random walks
+
+
+def _walk_work(nodes: Tensor) -> Work:
+    return {"steps": nodes[:, 1:].numel()}
+
+
+def our_walks(graph: str, seeds: int, length: int, prob: bool = False, restart: float = 0) -> Job:
+    from gnnpipe.sampling import random_walks
+
+    adj, values = csc(graph), weights(graph) if prob else None
+    return _job(graph, seeds, "int64", lambda at: random_walks(adj, at, length, restart, values).nodes, _walk_work)
+
+
+def dgl_walks(graph: str, seeds: int, length: int, prob: bool = False, restart: float = 0) -> Job:
+    import dgl
+
+    made = dgl_rows(graph).local_var()
+    if prob:
+        made.edata["prob"] = weights(graph)
+    # DGL's restart ends a walk, so it takes more and shorter ones for as many steps.
+    options = {"length": length, "prob": "prob" if prob else None, "restart_prob": restart or None}
+    copies = round(length * restart / (1 - (1 - restart) ** length)) if restart else 1
+
+    def call(nodes: Tensor) -> Any:
+        return dgl.sampling.random_walk(made, nodes.repeat(copies), **options)[0]
+
+    def work(nodes: Tensor) -> Work:
+        return {"steps": int((nodes[:, 1:] >= 0).sum()) / (1 - restart)} if restart else _walk_work(nodes)
+
+    return _job(graph, seeds, "int32", call, work)
+
+
+def pyg_lib_walks(graph: str, seeds: int, length: int) -> Job:
+    from pyg_lib.sampler import random_walk
+
+    rows = arrays(graph, "int32")
+    return _job(graph, seeds, "int32", lambda nodes: random_walk(*rows, nodes, length), _walk_work)
+
+
+def torch_sparse_walks(graph: str, seeds: int, length: int) -> Job:
+    import torch_sparse  # noqa: F401  (registers the operator)
+
+    rows, walk = arrays(graph, "int64"), torch.ops.torch_sparse.random_walk
+    return _job(graph, seeds, "int64", lambda nodes: walk(*rows, nodes, length), _walk_work)
+
+
+def walks(graph: str, seeds: int, length: int, **kind: Any) -> Case:
+    contenders = [_ours(our_walks), Contender("DGL", dgl_walks, "dgl")]
+    if not kind:
+        contenders.append(Contender("pyg-lib", pyg_lib_walks, "pyg"))
+    note = ", ".join([f"{length} steps", *kind])
+    params = {"graph": graph, "seeds": seeds, "length": length, **kind}
+    return _case("walks", note, contenders, params, tolerance=0.1 if "restart" in kind else 0)
+
+
+# PinSAGE
+
+
+def our_pinsage(graph: str, seeds: int, fanouts: list[int], num_walks: int, length: int) -> Job:
+    from gnnpipe.sampling import pinsage_blocks
+
+    adj = csc(graph)
+
+    def call(nodes: Tensor) -> Any:
+        blocks = pinsage_blocks(adj, nodes, fanouts, num_walks, length, 0.5)
+        return [(block.src_nodes, block.adj.values().numel()) for block in blocks]
+
+    return _job(graph, seeds, "int64", call, _layer_work)
+
+
+def dgl_pinsage(graph: str, seeds: int, fanouts: list[int], num_walks: int, length: int) -> Job:
+    import dgl
+
+    made = dgl_rows(graph)
+    samplers = [dgl.sampling.RandomWalkNeighborSampler(made, length, 0.5, num_walks, k) for k in reversed(fanouts)]
+
+    def call(nodes: Tensor) -> Any:
+        layers = []
+        for sampler in samplers:
+            block = dgl.to_block(sampler(nodes), nodes)
+            nodes = block.srcdata[dgl.NID]
+            layers.append((nodes, len(block.edata["weights"])))
+        return layers
+
+    return _job(graph, seeds, "int32", call, _layer_work)
+
+
+def pinsage(graph: str, seeds: int, fanouts: list[int], num_walks: int, length: int) -> Case:
+    params = {"graph": graph, "seeds": seeds, "fanouts": fanouts, "num_walks": num_walks, "length": length}
+    contenders = [_ours(our_pinsage), Contender("DGL", dgl_pinsage, "dgl")]
+    # DGL breaks ties towards high ids, so its rows have more nodes in common.
+    return _case("PinSAGE", f"{fanouts}, {num_walks} walks of {length}", contenders, params, tolerance=0.25)
+
+
+# Subgraphs. Each result is (node ids, edge ids).
+
+
+def _subgraph_work(ids: tuple[Tensor, Tensor]) -> Work:
+    return {"nodes": len(ids[0]), "edges": len(ids[1])}
+
+
+def our_subgraph(graph: str, seeds: int, hops: int) -> Job:
+    from gnnpipe.sampling import induced_subgraph, khop_subgraph
+
+    adj = csc(graph)
+
+    def call(nodes: Tensor) -> Any:
+        sub = khop_subgraph(adj, nodes, hops) if hops else induced_subgraph(adj, nodes)
+        return sub.node_ids, sub.edge_ids
+
+    return _job(graph, seeds, "int64", call, _subgraph_work)
+
+
+def dgl_subgraph(graph: str, seeds: int, hops: int) -> Job:
+    import dgl
+
+    made = dgl_rows(graph)
+
+    def call(nodes: Tensor) -> Any:
+        sub = dgl.khop_out_subgraph(made, nodes, hops)[0] if hops else dgl.node_subgraph(made, nodes)
+        return sub.ndata[dgl.NID], sub.edata[dgl.EID]
+
+    return _job(graph, seeds, "int32", call, _subgraph_work)
+
+
+def pyg_lib_subgraph(graph: str, seeds: int, hops: int) -> Job:
+    from pyg_lib.sampler import neighbor_sample, subgraph
+
+    rows = arrays(graph, "int32")
+
+    def call(nodes: Tensor) -> Any:
+        # It has no k-hop call, but its sampler finds the nodes.
+        if hops:
+            nodes = neighbor_sample(*rows, nodes, [-1] * hops, return_edge_id=False)[2]
+        return nodes, subgraph(*rows, nodes)[2]
+
+    return _job(graph, seeds, "int32", call, _subgraph_work)
+
+
+@held
+def edge_index(graph: str) -> Tensor:
+    indptr, indices = arrays(graph, "int64")
+    return torch.stack([indices, torch.repeat_interleave(indptr.diff())])
+
+
+def pyg_subgraph(graph: str, seeds: int, hops: int) -> Job:
+    from torch_geometric.utils import k_hop_subgraph
+
+    edges, count = edge_index(graph), len(arrays(graph, "int64")[0]) - 1
+
+    def call(nodes: Tensor) -> Any:
+        nodes, kept, _, _ = k_hop_subgraph(nodes, hops, edges, relabel_nodes=True, num_nodes=count)
+        return nodes, kept[0]
+
+    return _job(graph, seeds, "int64", call, _subgraph_work)
+
+
+def torch_sparse_subgraph(graph: str, seeds: int, hops: int) -> Job:
+    import torch_sparse  # noqa: F401  (registers the operator)
+
+    indptr, (column, row) = arrays(graph, "int64")[0], edge_index(graph)
+    extract = torch.ops.torch_sparse.saint_subgraph
+    return _job(graph, seeds, "int64", lambda nodes: (nodes, extract(nodes, indptr, row, column)[2]), _subgraph_work)
+
+
+def subgraph(graph: str, seeds: int, hops: int = 0) -> Case:
+    contenders = [
+        _ours(our_subgraph),
+        Contender("DGL", dgl_subgraph, "dgl"),
+        Contender("pyg-lib", pyg_lib_subgraph, "pyg"),
+    ]
+    if graph != "products":  # they need an int64 edge list, 2 GB there, and pass over all nodes or edges
+        contenders.append(Contender("PyG", pyg_subgraph, "pyg"))
+        if not hops:
+            contenders.append(Contender("torch-sparse", torch_sparse_subgraph, "pyg"))
+    params = {"graph": graph, "seeds": seeds, "hops": hops}
+    return _case(f"{hops}-hop subgraph" if hops else "induced subgraph", "", contenders, params, tolerance=0)
+
+
+CASES = [
+    labor("arxiv", 32, [10, 10]),
+    labor("arxiv", 1024, [10, 10, 10]),
+    labor("products", 1024, [10, 10, 10]),
+    labor("slashdot", 1024, [10, 10, 10]),
+    labor("reddit", 1024, [10, 10, 10]),
+    walks("arxiv", 1024, 20),
+    walks("products", 100_000, 40),
+    walks("arxiv", 1024, 20, prob=True),
+    walks("products", 10_000, 20, prob=True),
+    walks("arxiv", 1024, 20, restart=0.2),
+    walks("products", 100_000, 20, restart=0.2),
+    pinsage("arxiv", 32, [3, 3], 10, 2),
+    pinsage("products", 1024, [10, 10], 50, 3),
+    subgraph("arxiv", 1024),
+    subgraph("products", 100_000),
+    subgraph("arxiv", 1, 2),
+    subgraph("products", 32, 2),
+]

@@ -1,0 +1,134 @@
+"""LABOR-0: each row takes the neighbours with the lowest random keys, and all rows see the same key for a node."""
+
+import torch
+from torch import Generator, Tensor
+
+from gnnpipe.kernels.compact import compact
+from gnnpipe.kernels.exclusion import Exclusion, find_excluded, make_exclusion
+from gnnpipe.kernels.lowest import find_lowest
+from gnnpipe.kernels.neighbors import check_ids, gather_neighbors, ids_at, pick_in_ranges, ranges_of
+from gnnpipe.kernels.pick import Pick
+from gnnpipe.kernels.ragged import bit_length, concatenate_ranges, narrowest, ramps, value_range
+from gnnpipe.kernels.tiles import group_rows, tile_widths
+
+
+def labor_layers(
+    indptr: Tensor,
+    indices: Tensor,
+    edge_ids: Tensor | None,
+    seeds: Tensor,
+    fanouts: list[int],
+    excluded_positions: Tensor | None,
+    table: Tensor | None,
+    generator: Generator | None,
+) -> list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
+    """For each model layer: pointers, indices, source nodes, destination nodes and edge ids, all int64."""
+    num_nodes, num_edges = indptr.size(0) - 1, indices.size(0)
+    check_ids(seeds, num_nodes, "seeds")
+    exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
+    layers: list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]] = []
+    dst_nodes = seeds.to(torch.int64, copy=True)
+    for layer in range(len(fanouts) - 1, -1, -1):
+        pick = pick_labor(indptr, indices, dst_nodes, fanouts[layer], exclusion, generator)
+        found = gather_neighbors(indices, pick.positions, num_nodes)
+        columns, src_nodes, positions = compact(pick, num_edges, found, dst_nodes, num_nodes, table)
+        layers.insert(0, (pick.indptr, columns, src_nodes, dst_nodes, ids_at(edge_ids, positions)))
+        dst_nodes = src_nodes
+    return layers
+
+
+def pick_labor(
+    indptr: Tensor, indices: Tensor, rows: Tensor, fanout: int, exclusion: Exclusion | None, generator: Generator | None
+) -> Pick:
+    """Starts from any pick of the right size, and chooses again in the rows that have edges to spare."""
+    start, degree = ranges_of(indptr, indices.size(0), rows)
+    highest = value_range(degree)[1]
+    if fanout <= 0 or fanout >= highest:
+        return pick_in_ranges(rows, start, degree, fanout, False, None, None, exclusion, generator)
+    spare = degree - fanout
+    banned_rows, banned_offsets = rows[:0], rows[:0]
+    if exclusion is None:
+        pick = pick_in_ranges(rows, start, degree.clamp_max(fanout), -1, False, None, None, None, None)
+    else:
+        pick = pick_in_ranges(rows, start, degree, fanout, False, None, None, exclusion, generator)
+        hit, before, held = find_excluded(exclusion, rows, start, degree)
+        spare.index_add_(0, hit, -held.to(spare.dtype))
+        runs, which = concatenate_ranges(before, held)
+        banned_rows = ramps(hit, 0, runs, which.size(0))
+        banned_offsets = (exclusion.positions.index_select(0, which) - start.index_select(0, banned_rows)).long()
+    to_read = spare.clamp_(0, 1).mul_(degree)
+    widths = tile_widths(to_read, highest, 32768 + rows.size(0) // 4)
+    salts = torch.empty([3], dtype=torch.int32, device=rows.device).random_(generator=generator).bitwise_or_(1)
+    slots = torch.arange(fanout, device=rows.device)
+    for group, longest in zip(group_rows(to_read, widths), widths):
+        width = round_width(longest)
+        for run in group.split(max(524288 // width, 1)):
+            if run.size(0) == 0:
+                continue
+            first = start.index_select(0, run)
+            nodes = narrowest(read_lines(indices, first, width), indptr.size(0))
+            keys = node_keys(nodes, degree.index_select(0, run), salts)
+            if banned_rows.size(0) > 0:
+                line = torch.searchsorted(run, banned_rows).clamp_max_(run.size(0) - 1)
+                here = run.index_select(0, line) == banned_rows
+                keys[line[here], banned_offsets[here]] = keys.new_full([1], 2147483647)
+            chosen = find_lowest(keys, fanout).to(first.dtype).add_(first.unsqueeze(1))
+            entries = pick.indptr.index_select(0, run).unsqueeze(1) + slots
+            pick.positions.scatter_(0, entries.view(-1), chosen.reshape(-1))
+    return Pick(pick.indptr, pick.positions, highest, pick.tilings)
+
+
+def round_width(width: int) -> int:
+    """Up to where a line fills torch's vectors, and splits into many equal groups."""
+    unit = 1 if width <= 16 else max(32, 1 << max(bit_length(width) - 5, 0))
+    return -(-width // unit) * unit
+
+
+def read_lines(indices: Tensor, first: Tensor, width: int) -> Tensor:
+    """[m, width]: the entries from each of `first` on. Copying whole windows beats a gather fivefold."""
+    last = indices.size(0) - width
+    if last < 0:
+        return read_entries(indices, first, width)
+    lines = indices.unfold(0, width, 1).index_select(0, first.clamp_max(last))
+    if int(first.max()) > last:
+        late = (first > last).nonzero().view(-1)
+        lines.index_copy_(0, late, read_entries(indices, first.index_select(0, late), width))
+    return lines
+
+
+def read_entries(indices: Tensor, first: Tensor, width: int) -> Tensor:
+    positions = first.unsqueeze(1) + torch.arange(width, device=first.device)
+    return indices.index_select(0, positions.clamp_max_(indices.size(0) - 1).view(-1)).view(-1, width)
+
+
+def node_keys(nodes: Tensor, degree: Tensor, salts: Tensor) -> Tensor:
+    """[m, width] int32, overwriting `nodes`: a random key for each line's first `degree` nodes, then the top int32."""
+    width = nodes.size(1)
+    step = salts.new_full([2 * width], 2147483647)
+    step[:width].fill_(-2147483648)
+    floor = step.unfold(0, width, 1).index_select(0, width - degree)  # the top int32 in the padding, else the bottom
+    gap = torch.empty_like(nodes)
+    torch.sub(nodes.view(-1)[1:], nodes.view(-1)[:-1], out=gap.view(-1)[1:])
+    gap.select(1, 0).fill_(1)
+    least_gap = int(torch.maximum(gap, floor, out=gap).min())
+    keys = nodes.int()
+    if least_gap <= 0:
+        # Parallel edges with one key would win or lose together, which is a biased draw. So all but one of
+        # them get a key of their own. A bare tensor's rows may be unsorted, which hides them.
+        repeats = gap == 0 if least_gap == 0 else find_repeats(torch.maximum(nodes, floor))
+        own = torch.arange(width, dtype=keys.dtype, device=keys.device).mul_(salts[0])
+        keys.addcmul_(repeats.int(), scramble(own, torch.empty_like(own), salts))
+    return torch.maximum(scramble(keys, gap.int(), salts), floor, out=keys)
+
+
+def find_repeats(nodes: Tensor) -> Tensor:
+    """[m, width]: whether each entry also stands earlier in its line."""
+    ordered, order = nodes.sort(stable=True, dim=1)
+    return torch.zeros_like(nodes, dtype=torch.bool).scatter_(1, order[:, 1:], ordered[:, 1:] == ordered[:, :-1])
+
+
+def scramble(values: Tensor, scratch: Tensor, salts: Tensor) -> Tensor:
+    """Hashes int32 `values` in place, to a magnitude of at most 2**30. The three odd `salts` choose the hash."""
+    torch.add(salts[0], values, alpha=int(salts[1]), out=values)
+    values.bitwise_xor_(torch.bitwise_right_shift(values, 16, out=scratch)).mul_(int(salts[2]))
+    return values.bitwise_right_shift_(1)

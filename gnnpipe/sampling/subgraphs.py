@@ -1,0 +1,129 @@
+"""The subgraph on a set of nodes, or on all nodes near them."""
+
+from typing import Any
+
+from torch import Generator, Tensor
+
+from gnnpipe.adjacency import as_adjacency
+from gnnpipe.arrays import ArrayLike, as_ids, as_int, check_range
+from gnnpipe.block import Block
+from gnnpipe.graph import Graph
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.subgraphs import extract_subgraph
+from gnnpipe.sampling.arguments import check_generator, excluded_positions, explaining, oriented
+from gnnpipe.sampling.neighbors import make_block, neighbor_blocks
+from gnnpipe.sampling.scratch import node_table
+from gnnpipe.sampling.stores import is_store
+from gnnpipe.sampling.walks import as_steps, random_walks
+from gnnpipe.topology import Topology
+
+
+class Subgraph(Graph):
+    """A `Graph` in local ids, with its share of the weights and data of the graph that it came from."""
+
+    node_ids: Tensor  # [num_nodes] int64: each node's id in that graph
+    edge_ids: Tensor  # [num_edges] int64: each edge's id in that graph; pairs with edge_index
+    seed_index: Tensor  # int64: the local id of each node that was asked for
+
+
+def induced_subgraph(graph: Any, nodes: ArrayLike, exclude: ArrayLike | None = None) -> Subgraph:
+    """`nodes` (ids or a boolean mask) in the order given, and all edges between them but those in `exclude`.
+
+    A node that is named again keeps its first place.
+
+    >>> sub = induced_subgraph(Graph.from_edges([0, 1, 2], [1, 2, 3]), [3, 0, 3, 2])
+    >>> sub.node_ids.tolist(), sub.seed_index.tolist(), sub.edge_ids.tolist(), sub.edge_index.tolist()
+    ([3, 0, 2], [0, 1, 0, 2], [2], [[2], [0]])
+    """
+    return _with_data(graph, _extract(graph, nodes, "nodes", 0, exclude, "in"))
+
+
+def khop_subgraph(
+    graph: Any, seeds: ArrayLike, hops: int, exclude: ArrayLike | None = None, edge_dir: str = "in"
+) -> Subgraph:
+    """The subgraph induced by the seeds and all nodes within `hops` of them, in order of distance.
+
+    With "in", those are the nodes that can reach a seed; with "out", those that a seed can reach.
+    Either way the edges keep their direction. Edges in `exclude` are neither followed nor kept.
+
+    >>> path = Graph.from_edges([0, 1, 2], [1, 2, 3])
+    >>> khop_subgraph(path, [2], 2).node_ids.tolist(), khop_subgraph(path, [2], 2, edge_dir="out").node_ids.tolist()
+    ([2, 1, 0], [2, 3])
+    """
+    return _with_data(graph, _extract(graph, seeds, "seeds", hops, exclude, edge_dir))
+
+
+def subgraph_blocks(
+    graph: Any,
+    seeds: ArrayLike,
+    num_layers: int,
+    hops: int = 0,
+    walk_length: int = 0,
+    exclude: ArrayLike | None = None,
+    edge_dir: str = "in",
+    generator: Generator | None = None,
+) -> list[Block]:
+    """Blocks that give the seeds what a model of `num_layers` computes on one subgraph: a sampler for the loaders.
+
+    The subgraph is induced by the seeds, a random walk of `walk_length` steps from each, and all nodes
+    within `hops` of those. Ids are the graph's, and `edge_dir` is that of `sample_blocks`.
+
+    >>> subgraph_blocks(Graph.from_edges([0, 1, 2], [1, 2, 3]), [3], 3, hops=1)[0].src_nodes.tolist()
+    [3, 2]
+    """
+    _refuse_store(graph)
+    adjacency, topology = oriented(graph, edge_dir)
+    nodes = seeds = as_ids(seeds, "seeds", adjacency.device, mask_of=topology.num_dst)
+    fanouts = [-1] * as_int(num_layers, "num_layers", 1)
+    check_generator(generator, adjacency.device)
+    if as_steps(walk_length, "walk_length") > 0:
+        walks = random_walks(graph, seeds, walk_length, exclude=exclude, edge_dir=edge_dir, generator=generator)
+        nodes = walks.nodes.t().flatten()
+    sub = _extract(graph, nodes, "seeds", hops, exclude, edge_dir)
+    return [
+        make_block(
+            adjacency,
+            local.indptr,
+            local.indices,
+            sub.node_ids.index_select(0, local.src_nodes),
+            sub.node_ids.index_select(0, local.dst_nodes),
+            sub.edge_ids.index_select(0, local.edge_ids),
+        )
+        for local in neighbor_blocks(sub, sub.seed_index[: len(seeds)], fanouts, edge_dir=edge_dir)
+    ]
+
+
+def _extract(graph: Any, seeds: ArrayLike, name: str, hops: int, exclude: ArrayLike | None, edge_dir: str) -> Subgraph:
+    """The structure and the ids, without weights or data."""
+    _refuse_store(graph)
+    adjacency, followed = oriented(graph, edge_dir)
+    topology, device = adjacency.topology, adjacency.device
+    seeds = as_ids(seeds, name, device, mask_of=topology.num_dst)
+    hops = min(as_int(hops, "hops"), topology.num_dst)
+    kept = topology.indptr, topology.indices, topology.edge_ids, excluded_positions(exclude, topology)
+    reached = hops, followed.indptr, followed.indices, excluded_positions(exclude, followed) if hops else None
+    check_range(seeds, name, topology.num_dst)
+    with explaining(topology, seeds):
+        indptr, indices, *ids = compiled(extract_subgraph)(*kept, seeds, *reached, node_table(topology.num_dst, device))
+    sub = Subgraph.__new__(Subgraph)
+    sub._fill(Topology(indptr, indices, None, len(indptr) - 1), None, None, None, None)
+    sub.node_ids, sub.edge_ids, sub.seed_index = ids
+    return sub
+
+
+def _with_data(graph: Any, sub: Subgraph) -> Subgraph:
+    weight = as_adjacency(graph, "the graph").edge_weight
+    sub.edge_weight = None if weight is None else weight.index_select(0, sub.edge_ids)
+    if isinstance(graph, Graph):
+        sub.ndata.update({key: data.index_select(0, sub.node_ids) for key, data in graph.ndata.items()})
+        sub.edata.update({key: data.index_select(0, sub.edge_ids) for key, data in graph.edata.items()})
+        sub.gdata.update(graph.gdata)
+    return sub
+
+
+def _refuse_store(graph: Any) -> None:
+    if is_store(graph):
+        raise TypeError(
+            f"subgraphs need a Graph or a sparse tensor in this process, but the graph is a store, a "
+            f"{type(graph).__name__}; sample_blocks with fanouts of -1 gives a store's whole neighbourhoods"
+        )
