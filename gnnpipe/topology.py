@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from gnnpipe.arrays import check_range
-from gnnpipe.kernels.edges import compress_edges
-from gnnpipe.kernels.ragged import concatenate_ranges, count_below, row_of_entries, row_slices
+from gnnpipe.kernels.edges import compress_edges, in_order
+from gnnpipe.kernels.ragged import concatenate_ranges, count_below, pointers, row_of_entries, row_slices
+from gnnpipe.memory import large_empty
 
 
 class Topology:
@@ -29,7 +30,19 @@ class Topology:
     @classmethod
     def from_edges(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Topology":
         """From ids that are known to be in range. Rows come out sorted."""
-        return cls(*compress_edges(src, dst, num_src, num_dst), num_src)
+        dtype = torch.int32 if max(len(src), num_src, num_dst) < 2**31 - 1 else torch.int64
+        indices = large_empty(len(src), dtype, src.device)
+        if in_order(src[:1024], dst[:1024]) and in_order(src, dst):
+            return cls(pointers(dst.bincount(minlength=num_dst)).to(dtype), indices.copy_(src), None, num_src)
+        order = large_empty(len(src), dtype, src.device)
+        return cls(compress_edges(src, dst, num_src, num_dst, indices, order), indices, order, num_src)
+
+    def _rebuilt(self, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Topology":
+        """From an edge per position of this one, under its id."""
+        built = Topology.from_edges(src, dst, num_src, num_dst)
+        if self.edge_ids is not None:
+            built.edge_ids = built.by_position(self.edge_ids)
+        return built
 
     def validated(self, name: str) -> "Topology":
         """Checks all of it, and returns it with sorted rows. For topologies that wrap a user's tensor."""
@@ -52,7 +65,7 @@ class Topology:
         torch.ge(indices[1:], indices[:-1], out=may_follow[1:-1])
         if may_follow.index_fill_(0, indptr.long(), True).all():
             return self
-        return Topology.from_edges(indices, self.rows(), self.num_src, self.num_dst)
+        return self._rebuilt(indices, self.rows(), self.num_src, self.num_dst)
 
     def rows(self) -> Tensor:
         """[num_edges] int64: the destination at each position."""
@@ -85,9 +98,7 @@ class Topology:
     @cached_property
     def reversed(self) -> "Topology":
         """Every edge turned around, under the same id."""
-        indptr, indices, order = compress_edges(self.rows(), self.indices, self.num_dst, self.num_src)
-        edge_ids = self.edge_ids if order is None else self.ids_at(order).to(order.dtype)
-        return Topology(indptr, indices, edge_ids, self.num_dst)
+        return self._rebuilt(self.rows(), self.indices, self.num_dst, self.num_src)
 
     def locate(self, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
         """For each pair, the first position of its edges and their number. Needs sorted rows."""

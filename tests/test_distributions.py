@@ -109,7 +109,7 @@ def successive_draws(weights, fanout):
     return subsets
 
 
-@pytest.mark.parametrize("zeros", [1, 200])
+@pytest.mark.parametrize("zeros", [1, 6, 200])
 @pytest.mark.parametrize("fanout", [1, 3])
 @pytest.mark.parametrize(("rows", "calls"), [(20_000, 1), (100, 100)])
 def test_weights_draw_one_edge_after_another(device, zeros, fanout, rows, calls):

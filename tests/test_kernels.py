@@ -8,6 +8,7 @@ from gnnpipe.kernels.neighbors import sample_layers
 from gnnpipe.kernels.numbering import number_nodes
 from gnnpipe.kernels.ragged import concatenate_ranges, count_below
 from gnnpipe.kernels.sorting import sort_columns
+from gnnpipe.topology import Topology
 from tests.sampling_reference import graph_with_degrees
 
 
@@ -29,10 +30,11 @@ def test_compiled_and_plain_kernels_agree_with_and_without_scratch(device, optio
 
 def test_the_network_sorts_every_width(device):
     for width in [*range(1, 42), 64, 65, 100, 257]:
-        keys = torch.randint(3 * width, (width, 20_000 // width + 8), dtype=torch.int32, device=device)
-        expected = keys.sort(0).values
-        sort_columns(keys)
-        assert keys.equal(expected), width
+        for columns in (20_000 // width + 8, 128 * min(width, 41)):
+            keys = torch.randint(3 * width, (width, columns), dtype=torch.int32, device=device)
+            expected = keys.sort(0).values
+            sort_columns(keys)
+            assert keys.equal(expected), width
 
 
 @given(st.lists(st.integers(0, 15)), st.lists(st.integers(0, 15), max_size=5), st.sampled_from([1, 2**58]))
@@ -50,3 +52,14 @@ def test_ranges_and_searches_match_python(device, rows):
     assert concatenate_ranges(start, count)[1].tolist() == [i for s, c, _ in rows for i in range(s, s + c)]
     below = count_below(torch.arange(30, device=device) // 3, start, count, limit)
     assert below.tolist() == [sum(i // 3 < top for i in range(s, s + c)) for s, c, top in rows]
+
+
+@pytest.mark.parametrize("num_nodes", [1, 700, 600_000])
+def test_long_edge_lists_are_sorted_in_bands(device, num_nodes):
+    src, dst = torch.randint(num_nodes, (2, 1_100_000), device=device)
+    src = src % 50 + torch.randint_like(src, 2)  # parallel edges show whether the sort is stable
+    topology = Topology.from_edges(src, dst, 51, num_nodes)
+    order = (dst * 51 + src).argsort(stable=True)
+    assert topology.edge_ids.long().equal(order)
+    assert topology.indices.long().equal(src[order])
+    assert topology.rows().equal(dst[order])

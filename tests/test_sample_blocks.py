@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe import Graph, sample_blocks, sample_neighbors, to_block
+from gnnpipe.topology import Topology
 from tests.sampling_reference import (
     assert_same_blocks,
     check_block,
@@ -129,9 +130,10 @@ def test_an_edge_of_weight_zero_is_never_drawn(device, fanout, dtype):
     assert block.edge_ids.tolist() == [1]
 
 
-def test_weights_of_any_scale_share_a_call(device):
+@pytest.mark.parametrize(("dtype", "huge", "tiny"), [(torch.float32, 3e38, 1e-44), (torch.float64, 1e308, 1e-320)])
+def test_weights_of_any_scale_share_a_call(device, dtype, huge, tiny):
     graph = Graph.from_edges(*torch.tensor([[2, 3, 4, 2, 3, 4], [0, 0, 0, 1, 1, 1]], device=device))
-    prob = torch.tensor([3e38, 3e38, 3e38, 1e-44, 0, 1e-44], device=device)
+    prob = torch.tensor([huge, huge, huge, tiny, 0, tiny], dtype=dtype, device=device)
     assert sample_blocks(graph, [0, 1], [2], prob=prob)[0].edge_ids[2:].sort().values.tolist() == [3, 5]
     assert set(sample_blocks(graph, [0, 1], [60], True, prob)[0].edge_ids.tolist()) == {0, 1, 2, 3, 5}
 
@@ -212,8 +214,8 @@ def test_gradients_reach_the_weights(device):
 
 
 def test_out_edges_are_indexed_once_and_never_stale(device, monkeypatch):
-    builds, build = [], gnnpipe.topology.compress_edges
-    monkeypatch.setattr(gnnpipe.topology, "compress_edges", lambda *args: builds.append(1) or build(*args))
+    builds, build = [], Topology.from_edges
+    monkeypatch.setattr(Topology, "from_edges", lambda *args: builds.append(1) or build(*args))
     adj = bare([0, 1, 1, 1], [1], device=device)
     for _ in range(3):
         assert sample_blocks(adj, [1, 2], [-1], edge_dir="out")[0].indptr.tolist() == [0, 1, 1]

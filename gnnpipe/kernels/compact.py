@@ -25,6 +25,9 @@ def compact(
         count = pick.indptr.diff()
         shortest, longest = value_range(count)
         tilings = make_tilings(count, pick.indptr, shortest, longest)
+    if len(tilings) == 1:
+        indices, positions = sort_rows(tilings[0], labels, src_ids.size(0), pick.positions, num_positions, pick.span)
+        return indices.long(), src_ids, positions.long()
     indices = torch.empty_like(labels, dtype=torch.int64)
     positions = torch.empty_like(indices)
     for tiling in tilings:

@@ -14,16 +14,15 @@ def number_nodes(found: Tensor, known: Tensor, num_ids: int, table: Tensor | Non
     """
     if found.size(0) == 0:
         return known.clone(), found
-    if num_ids <= found.size(0) * 4 // 3:
+    if num_ids <= found.size(0) * 4:
         return number_by_scan(found, known, num_ids)
-    ids = known.new_empty([found.size(0) + known.size(0)])
-    ids[: found.size(0)] = found
-    ids[found.size(0) :] = known
+    ids = torch.cat([found.long(), known])
     place = counting(ids.size(0), ids.device)
-    if table is None or place.dtype != table.dtype:
+    # A table far larger than the cache is slower than hashing, unless the call is too small to pay for that.
+    if table is None or place.dtype != table.dtype or (num_ids > 2097152 and ids.size(0) > 32768):
         last = last_places_by_hash(ids, place)
     else:
-        last = last_places(ids, place, table[:num_ids])
+        last = last_places(ids, place, table)
     return number_by_last_place(ids, place, last, found.size(0))
 
 
@@ -44,45 +43,48 @@ def last_places_by_hash(ids: Tensor, place: Tensor) -> Tensor:
     """`last_places` for ids of any size. Those that lose their slot to another id try again, hashed anew."""
     last = place
     waiting, waiting_place = ids, place
-    multiplier = -7046029254386353131  # 2**64 over the golden ratio
-    first_round = True
+    multiplier = 0
     while waiting.size(0) > 0:
-        bits = bit_length(waiting.size(0)) + 1
-        slots = (waiting * multiplier).bitwise_right_shift_(64 - bits).add_(1 << (bits - 1))
-        winner = last_places(slots, waiting_place, place.new_empty([1 << bits]))
-        last = winner if first_round else last.scatter_(0, waiting_place.long(), winner)
-        lost = (ids.index_select(0, winner) != waiting).nonzero().view(-1)
+        bits = bit_length(waiting.size(0) * 3 // 2)
+        # The low bits are the cheapest hash, and most ids differ in them.
+        hashed = waiting if multiplier == 0 else (waiting * multiplier).bitwise_right_shift_(64 - bits)
+        winner = last_places(hashed & ((1 << bits) - 1), waiting_place, place.new_empty([1 << bits]))
+        last = winner if multiplier == 0 else last.scatter_(0, waiting_place.long(), winner)
+        lost = ids.index_select(0, winner).bitwise_xor_(waiting).nonzero().view(-1)
         waiting, waiting_place = waiting.index_select(0, lost), waiting_place.index_select(0, lost)
-        multiplier += 1442695040888963406 if multiplier < 0 else -7640891576956012808
-        first_round = False
+        multiplier += 1442695040888963406 if multiplier < 0 else -7046029254386353131
     return last
 
 
 def number_by_last_place(ids: Tensor, place: Tensor, last: Tensor, num_found: int) -> tuple[Tensor, Tensor]:
     """`ids` is `found`, then `known`. A found id is new where it is its own last copy."""
-    label = torch.empty_like(place)
+    num_known = ids.size(0) - num_found
     found_last = last[:num_found]
-    torch.eq(found_last, place[:num_found], out=label[:num_found])
-    nodes = number_marks(label[:num_found], ids[:num_found], ids[num_found:])
-    label[num_found:] = place[: ids.size(0) - num_found]
-    return nodes, label.index_select(0, found_last)
+    is_new = torch.eq(found_last, place[:num_found], out=torch.empty_like(found_last))
+    rank = is_new.cumsum(0, dtype=place.dtype)
+    nodes = list_marked(ids[num_found:], ids, is_new, rank)
+    return nodes, torch.cat([rank.add_(num_known - 1), place[:num_known]]).index_select(0, found_last)
 
 
 def number_by_scan(found: Tensor, known: Tensor, num_ids: int) -> tuple[Tensor, Tensor]:
     """Marks the found ids among all ids: fewer random accesses, at the price of a pass over all."""
+    num_known = known.size(0)
     marks = torch.zeros([num_ids], dtype=torch.uint8, device=found.device)
     for piece in found.split(131072):
         marks.scatter_(0, piece.long(), marks.new_ones([piece.size(0)]))
-    place = counting(num_ids + known.size(0), found.device)
-    label = marks.scatter_(0, known, marks.new_zeros([known.size(0)])).to(place.dtype)
-    nodes = number_marks(label, place[:num_ids], known)
-    return nodes, write_last(label, known, place[: known.size(0)]).index_select(0, found)
+    marks.scatter_(0, known, marks.new_zeros([num_known]))
+    rank = marks.to(torch.int32 if num_ids + num_known < 2147483647 else torch.int64).cumsum_(0)
+    place = counting(num_known, found.device).to(rank.dtype)
+    if num_ids < found.size(0):  # list the new ids from whichever is shorter
+        nodes = list_marked(known, counting(num_ids, found.device), marks.to(rank.dtype), rank)
+        return nodes, write_last(rank.add_(num_known - 1), known, place).index_select(0, found)
+    nodes = found.new_empty([num_known + int(rank[-1])])
+    labels = write_last(rank.add_(num_known - 1), known, place).index_select(0, found)
+    return torch.cat([known, nodes.scatter_(0, labels.long(), found)[num_known:].long()]), labels
 
 
-def number_marks(marks: Tensor, ids: Tensor, known: Tensor) -> Tensor:
-    """`known`, then the `ids` whose mark is 1. Each such mark becomes its id's place in that."""
-    rank = marks.cumsum(0, dtype=marks.dtype)
+def list_marked(known: Tensor, ids: Tensor, marks: Tensor, rank: Tensor) -> Tensor:
+    """`known`, then the `ids` whose mark is 1. `rank` is the running sum of `marks`, which is overwritten."""
     # Unmarked ids go to place 0, which is dropped.
     new = ids.new_empty([int(rank[-1]) + 1]).scatter_(0, marks.mul_(rank).long(), ids)
-    marks.add_(known.size(0) - 1)
     return torch.cat([known, new[1:].long()])

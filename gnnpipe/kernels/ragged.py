@@ -64,15 +64,22 @@ def concatenate_ranges(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def count_below(values: Tensor, start: Tensor, count: Tensor, limit: Tensor) -> Tensor:
-    """How many of each ascending slice `values[start[i]:][:count[i]]` are below `limit[i]`."""
-    below = torch.zeros_like(count)
-    if count.size(0) == 0:
-        return below
-    before = start - 1
-    bits = bit_length(int(count.max()))
-    for bit in range(bits):
-        # A binary search that settles one bit of the answer per round, for all slices at once.
-        trial = torch.minimum(below + (1 << (bits - 1 - bit)), count)
-        is_below = values.index_select(0, (before + trial).clamp_min_(0)) < limit
-        below = torch.where(is_below, trial, below)
-    return below
+    """How many of each ascending slice `values[start[i]:][:count[i]]` are below `limit[i]`.
+
+    One count may stand for all. It is a binary search without branches, on all slices at once.
+    """
+    longest = value_range(count)[1]
+    if longest == 0:
+        return torch.zeros_like(start, dtype=count.dtype)
+    first = start.clamp_max(values.size(0) - 1)  # an empty slice may start past the end
+    base, left = first.clone(), count.to(start.dtype, copy=True)
+    for _ in range(bit_length(longest - 1)):
+        half = left >> 1
+        base.addcmul_(is_below(values, base + half, limit), half)
+        left.sub_(half)
+    return base.addcmul_(is_below(values, base, limit), left).sub_(first).to(count.dtype)
+
+
+def is_below(values: Tensor, positions: Tensor, limit: Tensor) -> Tensor:
+    """`values[positions] < limit` as ones and zeros: a comparison is vectorised only if it keeps its dtype."""
+    return values.index_select(0, positions).lt_(limit).to(positions.dtype)

@@ -5,8 +5,8 @@ from torch import Generator, Tensor
 
 from gnnpipe.kernels.draws import uniforms
 from gnnpipe.kernels.pick import Pick
-from gnnpipe.kernels.ragged import narrowest, pointers, value_range
-from gnnpipe.kernels.tiles import group_rows, tile_widths
+from gnnpipe.kernels.ragged import count_below, narrowest, pointers, value_range
+from gnnpipe.kernels.tiles import group_rows, slot_numbers, tile_widths
 
 
 def pick_weighted(
@@ -29,57 +29,100 @@ def pick_weighted(
     drawn: list[tuple[Tensor, Tensor, Tensor]] = []
     widths: list[int] = []
     if highest > 0 and fanout != 0:
-        widths = tile_widths(degree, highest, 16384 + degree.size(0) // 4)
+        widths = tile_widths(degree, highest, 32768 + degree.size(0) // 2)
     for group, width in zip(group_rows(degree, widths), widths):
         for rows in group.split(max(262144 // width, 1)):
             if rows.size(0) == 0:
                 continue
             row_start = start.index_select(0, rows)
             first = row_start.clamp_max(prob.size(0) - width)  # a window must not overhang the last edge
-            weights = read_windows(prob, edge_ids, first, row_start - first, degree.index_select(0, rows), width)
+            skip = row_start - first
+            weights = read_windows(prob, edge_ids, first, skip, skip + degree.index_select(0, rows), width)
             if banned_rows.size(0) > 0:
                 line = torch.searchsorted(rows, banned_rows).clamp_max_(rows.size(0) - 1)
                 here = rows.index_select(0, line) == banned_rows
                 line = line[here]
-                weights[line, banned_offsets[here] + (row_start - first)[line]] = weights.new_zeros([1])
-            offsets, taken = draw_weighted(weights, fanout, replace, generator)
-            count.scatter_(0, rows, taken.sum(1))
-            drawn.append((rows, offsets.add_(first.unsqueeze(1)), taken))
+                weights[line, banned_offsets[here] + skip[line]] = weights.new_zeros([1])
+            offsets, rank = draw_weighted(weights, fanout, replace, generator)
+            count.scatter_(0, rows, rank.amax(0).long())
+            drawn.append((rows, offsets + first, rank))
     indptr = pointers(count)
-    positions = indptr.new_empty([int(indptr[-1]) + 1])  # what is not taken goes to place 0
-    for rows, candidates, taken in drawn:
-        place = taken.cumsum(1).add_(indptr.index_select(0, rows).unsqueeze(1)).mul_(taken)
-        positions.scatter_(0, place.view(-1), candidates.view(-1))
-    return Pick(indptr, narrowest(positions[1:], prob.size(0)), highest, None)
+    positions = start.new_empty([int(indptr[-1]) + 1])  # what is not taken goes to place 0
+    for rows, candidates, rank in drawn:
+        place = torch.addcmul(rank, rank.sign(), indptr.index_select(0, rows))
+        positions.scatter_(0, place.reshape(-1), candidates.reshape(-1).to(start.dtype))
+    return Pick(indptr, positions[1:], highest, None)
 
 
-def read_windows(
-    prob: Tensor, edge_ids: Tensor | None, first: Tensor, skip: Tensor, degree: Tensor, width: int
-) -> Tensor:
-    """[m, width] float64: the weights from position `first` on, of which all but `degree` after `skip` are zeroed."""
+def read_windows(prob: Tensor, edge_ids: Tensor | None, first: Tensor, begin: Tensor, end: Tensor, width: int) -> Tensor:
+    """[m, width]: the weights from position `first` on, zeroed outside the offsets `begin` to `end`."""
     if edge_ids is None:
         weights = prob.unfold(0, width, 1).index_select(0, first)
     else:
         weights = prob.index_select(0, edge_ids.unfold(0, width, 1).index_select(0, first).view(-1)).view(-1, width)
-    offset = torch.arange(width, dtype=degree.dtype, device=degree.device) - skip.unsqueeze(1)
-    weights = weights.masked_fill_((offset < 0) | (offset >= degree.unsqueeze(1)), 0).double()
+    if weights.dtype != torch.float64:
+        weights = weights.float()
+    # A window of `width` ones and `width` zeros, slid along, is the mask of any prefix.
+    prefixes = torch.constant_pad_nd(weights.new_ones([width]), [0, width]).unfold(0, width, 1)
+    mask = prefixes.index_select(0, width - end)
+    if bool(begin.any()):
+        mask -= prefixes.index_select(0, width - begin)
     low, high = weights.aminmax()
     if not (float(low) >= 0 and float(high) < float("inf")):
         raise ValueError("prob must be finite and not negative")
+    weights.mul_(mask)
+    if weights.dtype == torch.float64:  # these alone could overflow a float64 sum
+        weights.div_(weights.amax(1, keepdim=True).clamp_min_(1e-300))
     return weights
 
 
 def draw_weighted(weights: Tensor, fanout: int, replace: bool, generator: Generator | None) -> tuple[Tensor, Tensor]:
-    """Candidate offsets into each line of `weights` [m, width], and whether each is taken."""
+    """For `weights` [m, width], a tile of candidate offsets, and each one's rank from 1 if it is taken, else 0."""
     m, width = weights.size(0), weights.size(1)
     if fanout < 0 or (fanout >= width and not replace):
-        return torch.arange(width, device=weights.device).repeat(m, 1), weights > 0
+        return torch.arange(width, device=weights.device).unsqueeze(1), rank_positive(weights)
     if replace:
-        running = weights.cumsum_(1)
-        total = running[:, -1:]
-        targets = uniforms(fanout, m, weights.device, generator).t().contiguous().mul_(total)
-        return torch.searchsorted(running, targets, right=True), (total > 0).expand(m, fanout)
-    # Each edge arrives after an exponential wait, with its weight as the rate. The first arrivals win.
-    waits = uniforms(m, width, weights.device, generator).log_().neg_()
+        offsets, has_weight = draw_by_running_sum(weights, fanout, generator)
+        return offsets, (slot_numbers(fanout, offsets) + 1) * has_weight
+    if width < 3 * fanout or fanout > 64 or m * width < 16384:
+        return race(weights.double(), fanout, generator)
+    # Skipping repeats is drawing without replacement, so draw enough for most lines and keep the first new ones.
+    draws = fanout + min((2 * fanout * fanout + width // 2) // width, fanout)
+    offsets, has_weight = draw_by_running_sum(weights, draws, generator)
+    is_new, differs = has_weight.repeat(draws, 1), torch.empty_like(offsets)
+    for distance in range(1, draws):
+        is_new[distance:].mul_(torch.ne(offsets[distance:], offsets[:-distance], out=differs[distance:]))
+    rank = is_new.cumsum(0, dtype=is_new.dtype)
+    short = (rank[-1] < has_weight * fanout).nonzero().view(-1)
+    rank.mul_(torch.le(rank, fanout, out=differs)).mul_(is_new)
+    # A line that falls short keeps what it has, by giving it infinite weight, and races for the rest.
+    kept = offsets.index_select(1, short).t().long()
+    rest = weights.index_select(0, short).double().scatter_(1, kept, float("inf"))
+    raced, raced_rank = race(rest, fanout, generator)
+    offsets[:fanout].index_copy_(1, short, raced.to(offsets.dtype))
+    return offsets, rank.index_copy_(1, short, torch.constant_pad_nd(raced_rank, [0, 0, 0, draws - fanout]).to(rank.dtype))
+
+
+def draw_by_running_sum(weights: Tensor, k: int, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    """[k, m] independent draws, and [m] 1 where the line has any weight to draw by, else 0."""
+    m, width = weights.size(0), weights.size(1)
+    running = weights.cumsum(1, dtype=torch.float64)
+    total = running[:, -1].contiguous()
+    # A target above 0 is first reached at an edge of positive weight.
+    targets = torch.addcmul(total, uniforms(k, m, weights.device, generator), total, value=-1)
+    line = narrowest(torch.arange(0, m * width, width, device=weights.device), m * width)
+    offsets = count_below(running.view(-1), line.repeat(k), line.new_full([1], width), targets.view(-1))
+    return offsets.view(k, m), total.sign().to(offsets.dtype)
+
+
+def race(weights: Tensor, fanout: int, generator: Generator | None) -> tuple[Tensor, Tensor]:
+    """Each edge arrives after an exponential wait, with its weight as the rate. The first arrivals win."""
+    waits = uniforms(weights.size(0), weights.size(1), weights.device, generator).log_().neg_()
     speed, offsets = weights.div_(waits).topk(fanout, 1, sorted=False)
-    return offsets, speed > 0
+    return offsets.t(), rank_positive(speed)
+
+
+def rank_positive(values: Tensor) -> Tensor:
+    """[m, k] values, none negative -> [k, m]: the positive ones of each line numbered from 1, and 0 for the others."""
+    positive = values.sign().long()
+    return positive.cumsum(1).mul_(positive).t()

@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_tensor, check_range
 from gnnpipe.block import Block, Neighbors
-from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.neighbors import compact_edges, find_neighbors, sample_layers
 from gnnpipe.sampling.arguments import (
     as_fanout,
@@ -44,7 +44,7 @@ def neighbor_blocks(
     options = as_fanouts(fanouts, replace), replace, prob, excluded_positions(exclude, topology)
     table = node_table(topology.num_dst, device)
     with explaining(topology, seeds, prob):
-        layers = compiled(sample_layers)(
+        layers = compiled_without_grad(sample_layers)(
             topology.indptr, topology.indices, topology.edge_ids, seeds, *options, table, generator
         )
     return [make_block(adjacency, *layer) for layer in layers]
@@ -82,7 +82,7 @@ def sample_neighbors(
     replace = check_flag(replace, "replace")
     options = as_fanout(fanout, "fanout", replace), replace, prob, excluded_positions(exclude, topology)
     with explaining(topology, seeds, prob):
-        src, row, edge_ids = compiled(find_neighbors)(
+        src, row, edge_ids = compiled_without_grad(find_neighbors)(
             topology.indptr, topology.indices, topology.edge_ids, seeds, *options, generator
         )
     if adjacency.edge_weight is None:
@@ -114,7 +114,7 @@ def to_block(found: Neighbors, seeds: ArrayLike) -> Block:
     check_range(src, "found.src", num_ids)
     check_range(dst_nodes, "seeds", num_ids)
     check_range(row, "found.row", len(dst_nodes), "seeds")
-    indptr, indices, src_nodes, order = compiled(compact_edges)(
+    indptr, indices, src_nodes, order = compiled_without_grad(compact_edges)(
         src, row, dst_nodes, num_ids, node_table(num_ids, device)
     )
     if weight.stride(0) != 0 or weight.requires_grad:

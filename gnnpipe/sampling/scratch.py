@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpipe.memory import large_empty
+
 # Beyond this many nodes a table misses the cache so often that hashing is faster, and needs no scratch.
 _MAX_TABLE = 2**23
 
@@ -24,10 +26,8 @@ def node_table(num_nodes: int, device: torch.device) -> Tensor | None:
         return None
     table = _tables.by_device.get(device)
     if table is None or table.shape[0] < num_nodes:
-        # NumPy asks for huge pages, which make random access cheaper. Unlike a tensor made
-        # under inference mode, this one can also be written outside it.
-        with torch.inference_mode(False):
-            table = _tables.by_device[device] = torch.from_numpy(np.empty(num_nodes, np.int32)).to(device)
+        with torch.inference_mode(False):  # or it could not be written outside that mode
+            table = _tables.by_device[device] = large_empty(num_nodes, torch.int32, device)
     return table
 
 
