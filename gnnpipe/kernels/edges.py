@@ -6,9 +6,7 @@ from torch import Tensor
 from gnnpipe.kernels.ragged import bit_length, narrowest, pointers, ramps
 
 
-def compress_edges(
-    src: Tensor, dst: Tensor, num_src: int, num_dst: int, indices: Tensor, order: Tensor
-) -> Tensor:
+def compress_edges(src: Tensor, dst: Tensor, num_src: int, num_dst: int, indices: Tensor, order: Tensor) -> Tensor:
     """Returns row pointers; fills `indices` with the sources, sorted within each row, and `order` with their places.
 
     Parallel edges keep their order. All three have the dtype of `indices`.

@@ -54,7 +54,9 @@ def pick_weighted(
     return Pick(indptr, positions[1:], highest, None)
 
 
-def read_windows(prob: Tensor, edge_ids: Tensor | None, first: Tensor, begin: Tensor, end: Tensor, width: int) -> Tensor:
+def read_windows(
+    prob: Tensor, edge_ids: Tensor | None, first: Tensor, begin: Tensor, end: Tensor, width: int
+) -> Tensor:
     """[m, width]: the weights from position `first` on, zeroed outside the offsets `begin` to `end`."""
     if edge_ids is None:
         weights = prob.unfold(0, width, 1).index_select(0, first)
@@ -100,7 +102,9 @@ def draw_weighted(weights: Tensor, fanout: int, replace: bool, generator: Genera
     rest = weights.index_select(0, short).double().scatter_(1, kept, float("inf"))
     raced, raced_rank = race(rest, fanout, generator)
     offsets[:fanout].index_copy_(1, short, raced.to(offsets.dtype))
-    return offsets, rank.index_copy_(1, short, torch.constant_pad_nd(raced_rank, [0, 0, 0, draws - fanout]).to(rank.dtype))
+    return offsets, rank.index_copy_(
+        1, short, torch.constant_pad_nd(raced_rank, [0, 0, 0, draws - fanout]).to(rank.dtype)
+    )
 
 
 def draw_by_running_sum(weights: Tensor, k: int, generator: Generator | None) -> tuple[Tensor, Tensor]:
