@@ -11,6 +11,7 @@ from torch import Tensor
 
 _SMALLEST = 1 << 20  # bytes; below this the allocator reuses memory by itself
 _ALIGNMENT = 64
+_KEPT, _KEPT_BYTES = 3, 1 << 27  # free buffers beyond both of these go back to the system
 
 
 class Buffers:
@@ -21,7 +22,7 @@ class Buffers:
     """
 
     def __init__(self) -> None:
-        self._free: deque[np.ndarray[Any, Any]] = deque(maxlen=4)  # no lock: a finalizer can run at any point
+        self._free: deque[np.ndarray[Any, Any]] = deque()  # no lock: a finalizer can run at any point
 
     def gather(self, rows: Tensor, ids: Tensor) -> Tensor:
         """`rows[ids]`."""
@@ -39,8 +40,12 @@ class Buffers:
         if len(buffer) < size + _ALIGNMENT:
             buffer = np.empty(size + size // 4, np.uint8)  # room for larger batches costs nothing until it is touched
         lent = buffer[-buffer.ctypes.data % _ALIGNMENT :][:size]
-        weakref.finalize(lent, self._free.append, buffer).atexit = False
+        weakref.finalize(lent, self._take_back, buffer).atexit = False
         return torch.from_numpy(lent)
+
+    def _take_back(self, buffer: np.ndarray[Any, Any]) -> None:
+        if len(self._free) < max(_KEPT, _KEPT_BYTES // len(buffer)):
+            self._free.append(buffer)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Buffers, ()

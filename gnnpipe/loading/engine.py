@@ -123,13 +123,13 @@ class Loader(Generic[Item]):
 
     def state_dict(self) -> dict[str, int]:
         """The place just after the last batch that was handed out."""
-        return {"seed": self.seed, "epoch": self._place.epoch, "batch": self._place.batch, **self._settings()}
+        return {"seed": self.seed, "epoch": self._place.epoch, "batch": self._place.batch, **self.settings()}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next pass yield the rest of the epoch in which `state` was taken."""
         if not isinstance(state, Mapping) or self.state_dict().keys() - state.keys():
             raise ValueError(f"state must be what a {type(self).__name__}'s state_dict returned, not {state!r}")
-        for name, value in self._settings().items():
+        for name, value in self.settings().items():
             if state[name] != value:
                 raise ValueError(
                     f"state was saved with {name}={state[name]}, but this loader has {name}={value}; "
@@ -139,7 +139,8 @@ class Loader(Generic[Item]):
         self.seed, self._place = seed, _Place(epoch, batch)
         self._next = self._place
 
-    def _settings(self) -> dict[str, int]:
+    def settings(self) -> dict[str, int]:
+        """What a saved state must have in common with the loader that resumes from it."""
         return {name: getattr(self, name) for name in ("num_items", "batch_size", "shuffle", "drop_last", "world_size")}
 
     def __iter__(self) -> Iterator[Item]:
@@ -153,7 +154,7 @@ class Loader(Generic[Item]):
     def _agree(self, **facts: int) -> None:
         """Takes rank 0's seed and place, once all ranks are seen to hold the same items."""
         reports: list[Any] = [None] * self.world_size
-        settings = Loader._settings(self) | facts
+        settings = Loader.settings(self) | facts
         dist.all_gather_object(reports, (self.seed, self._next.epoch, self._next.batch, settings))
         for rank, (*_, theirs) in enumerate(reports):
             if theirs != reports[0][-1]:
@@ -173,14 +174,21 @@ class Loader(Generic[Item]):
     def random_stream(self, *key: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self.seed, spawn_key=key)
 
+    def _threads_and_depth(self, num_tasks: int) -> tuple[int, int]:
+        threads = self.num_threads
+        if threads is None:
+            threads = self.default_thread_count() if num_tasks > 1 else 0
+        if self.is_trained or self.collective is not None:
+            threads = min(threads, int(not self.is_trained))
+        depth = min(self.prefetch or threads + 1, num_tasks)
+        return min(threads, depth), depth
+
     def _run(self, place: _Place, order: Tensor, cuts: Cuts) -> Iterator[Item]:
         per_task = 1 if self.is_trained else self.batches_per_task
         spans = list(pairwise(cuts.tolist()))[self.rank :: self.world_size]
         # A task is always made whole, so that a resumed epoch draws what the first run did.
         firsts = range(place.batch - place.batch % per_task, len(spans), per_task)
-        threads = self.default_thread_count() if self.num_threads is None else self.num_threads
-        depth = self.prefetch or threads + 1
-        threads = 0 if self.is_trained else min(threads, depth, len(firsts), 1 if self.collective else threads)
+        threads, depth = self._threads_and_depth(len(firsts))
         base = int(self.random_stream(place.epoch, _BATCHES).generate_state(1, np.uint64)[0])
         device = self.device
 

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from gnnpipe.arrays import ArrayLike, as_tensor, check_rows
+from gnnpipe.hetero.names import by_relation, by_type
 from gnnpipe.loading.buffers import Buffers
 
 # An array, the name of the graph's or the store's data, or a dict of those. On a HeteroGraph, a dict of those by type.
@@ -58,8 +59,7 @@ class Features:
             value = owners
         if not isinstance(value, Mapping):
             raise TypeError(f"{name} must be a name or a dict by type on a HeteroGraph, not a {type(value).__name__}")
-        if unknown := [kind for kind in value if kind not in counts]:
-            raise ValueError(f"{name} has the key {unknown[0]!r}, but the types of the {self.what} are {list(counts)}")
+        value = (by_type if self.what == "nodes" else by_relation)(value, counts, name)
         return {
             kind: self._resolve(item, f"{name}[{kind!r}]", counts[kind], named.get(kind, {}))
             for kind, item in value.items()
@@ -69,7 +69,7 @@ class Features:
         if isinstance(value, Mapping):
             return {key: self._resolve(item, f"{name}[{key!r}]", count, named) for key, item in value.items()}
         if isinstance(value, str):
-            if hasattr(self.store, "fetch_features") or hasattr(self.store, "sample_with_features"):
+            if self.store is not None:
                 self.stored += [value] * (value not in self.stored)
                 return value
             if value not in named:

@@ -1,18 +1,31 @@
 """A graph or store with its sampler and features: all that turns seeds into a model's input."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import Generator
+from torch import Generator, Tensor
 
 from gnnpipe.adjacency import as_adjacency, check_square
+from gnnpipe.arrays import as_tensor
+from gnnpipe.hetero import HeteroBlock, HeteroGraph
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.together import sample_together
 from gnnpipe.loading.features import Data, Features
-from gnnpipe.sampling.arguments import as_fanouts
+from gnnpipe.sampling.arguments import as_fanouts, as_prob, explaining, oriented
 from gnnpipe.sampling.blocks import sample_blocks
+from gnnpipe.sampling.neighbors import make_block
+from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.stores import is_store
+from gnnpipe.sampling.times import Clock, widen
 
-SAMPLING_OPTIONS = ("replace", "prob", "edge_dir", "edge_time", "node_time", "recent", "ties")
+_PLAIN_OPTIONS = ("replace", "prob", "edge_dir")
+_TIMES = ("edge_time", "node_time")
+
+_NODES_PER_PASS = 2**17  # batches are sampled together while they can reach no more nodes than this
+_BATCHES_PER_PASS = 16
+_MAX_SHARED_TABLE = 2**20  # more (batch, node) ids than this are hashed
 
 
 class Inputs(NamedTuple):
@@ -23,47 +36,108 @@ class Inputs(NamedTuple):
 
 
 class Source:
+    """The arguments that `NodeLoader` and `LinkLoader` share. It takes those of `sample_blocks` out of `options`."""
+
     def __init__(self, graph: Any, fanouts: Any, x: Data, y: Data, edge_x: Data, options: dict[str, Any]) -> None:
-        """Takes the sampling options out of `options`."""
-        self.graph = graph
-        self.options = {name: options.pop(name) for name in SAMPLING_OPTIONS if name in options}
-        self.store = graph if is_store(graph) else None
+        self.graph, self.fanouts = graph, fanouts
         self.sampler: Callable[..., Any] | None = getattr(fanouts, "sample", fanouts if callable(fanouts) else None)
-        self.fanouts = fanouts
-        self.num_nodes: Any
-        if self.store is None:
-            edges = as_adjacency(graph, "the graph")
-            check_square(edges.topology, "the graph")
-            self.device, self.num_nodes, num_edges = edges.device, edges.topology.num_dst, edges.num_edges
-            weights = [edges.edge_weight, *getattr(graph, "edata", {}).values()]
-            ndata, edata = getattr(graph, "ndata", {}), getattr(graph, "edata", {})
-        else:
-            self.device, self.num_nodes = torch.device("cpu"), getattr(graph, "num_nodes", None)
-            num_edges, weights, ndata, edata = getattr(graph, "num_edges", None), [], {}, {}
-        if self.sampler is None:
+        given = {name: options.pop(name, None) for name in (*_PLAIN_OPTIONS, *_TIMES, "recent", "ties")}
+        self.options = {name: value for name, value in given.items() if value is not None and value is not False}
+        self.is_store = is_store(graph)
+        self.collective = graph if self.is_store and getattr(graph, "collective", False) else None
+        self.device, self.num_nodes, num_edges, edata, parts = _describe(graph)
+        self.is_typed = isinstance(self.num_nodes, Mapping)
+        self.clock = Clock(self.device)
+        if not self.is_store:  # converted once, and not for every batch
+            for name in self.options.keys() & _TIMES:
+                self.options[name] = self.clock.read_all(self.options[name], name)
+            if "prob" in self.options and not self.is_typed:
+                self.options["prob"] = as_tensor(self.options["prob"], "prob", self.device)
+        if self.sampler is None and not self.is_typed:
             self.fanouts = as_fanouts(fanouts, bool(self.options.get("replace")))
-        self.x = Features(x, "x", self.num_nodes, ndata, store=self.store)
-        self.y = Features(y, "y", self.num_nodes, ndata, store=self.store)
+
+        is_plain_store = self.is_store and not self.is_typed
+        self.asks_once = is_plain_store and self.sampler is None and hasattr(graph, "sample_with_features")
+        store = graph if self.asks_once or (is_plain_store and hasattr(graph, "fetch_features")) else None
+        ndata = {} if self.is_store else getattr(graph, "ndata", {})
+        self.x = Features(x, "x", self.num_nodes, ndata, store=store)
+        self.y = Features(y, "y", self.num_nodes, ndata, store=store)
         self.edge_x = Features(edge_x, "edge_x", num_edges, edata, "edges")
-        self.is_trained = any(data.is_trained for data in (self.x, self.y, self.edge_x)) or any(
-            weight is not None and weight.requires_grad for weight in weights
-        )
-        self.collective = graph if getattr(self.store, "collective", False) else None
+        carried = [data for part in parts for data in (part.weight, *getattr(part, "edata", {}).values())]
+        self.is_trained = any(data.is_trained for data in (self.x, self.y, self.edge_x))
+        self.is_trained |= any(data.requires_grad for data in carried)
+
+    def times_of(self, times: Any, name: str, count: int) -> Tensor:
+        """A time for each of `count` items, from as many or from one."""
+        tensor = self.clock.read(times, name)
+        if tensor.shape not in ((), (count,)):
+            raise ValueError(f"{name} has shape {list(tensor.shape)}, but needs one time for each of {count} items")
+        widen(tensor.view(-1) if tensor.dim() == 0 else tensor, name, tensor.dtype)
+        return tensor.expand(count).clone()
+
+    def try_out(self, is_temporal: bool) -> None:
+        """Samples no seeds, which checks the options now and builds any index before threads compete to."""
+        if not self.is_store and self.sampler is None:
+            nothing = {} if self.is_typed else torch.empty(0, dtype=torch.int64, device=self.device)
+            times = {"seed_time": nothing} if is_temporal else {}
+            sample_blocks(self.graph, nothing, self.fanouts, generator=Generator(self.device), **self.options, **times)
 
     def load(self, seeds: Any, generator: Generator, **extra: Any) -> Inputs:
         """The blocks of `seeds`, with their data. `extra` holds the options that change with the batch."""
         options = self.options | extra | {"generator": generator}
         if self.sampler is not None:
-            return self.with_data(list(self.sampler(seeds, **options)), seeds)
-        if hasattr(self.store, "sample_with_features") and (self.x.stored or self.y.stored):
-            blocks, x, y = self.graph.sample_with_features(
-                seeds, self.fanouts, x=self.x.stored, y=self.y.stored, **options
-            )
-            return self.with_data(blocks, seeds, x, y)
-        return self.with_data(sample_blocks(self.graph, seeds, self.fanouts, **options), seeds)
+            blocks = self.sampler(seeds, **options)
+            if not isinstance(blocks, (list, tuple)) or not blocks or not hasattr(blocks[0], "src_nodes"):
+                raise TypeError(f"a sampler in place of fanouts must return a list of blocks, not {blocks!r:.200}")
+            return self._with_data(list(blocks), seeds)
+        if self.asks_once and (self.x.stored or self.y.stored):
+            names = {"x": self.x.stored, "y": self.y.stored}
+            blocks, x, y = self.graph.sample_with_features(seeds, self.fanouts, **names, **options)
+            return self._with_data(blocks, seeds, x, y)
+        return self._with_data(sample_blocks(self.graph, seeds, self.fanouts, **options), seeds)
 
-    def with_data(
-        self, blocks: list[Any], seeds: Any, x: Mapping[str, Any] | None = None, y: Mapping[str, Any] | None = None
-    ) -> Inputs:
-        edge_x = None if self.edge_x.tree is None else [self.edge_x.gather(block.edge_ids) for block in blocks]
+    def batches_per_pass(self, batch_size: int) -> int:
+        """How many batches `load_together` should be given; 1 where it does not apply."""
+        is_plain = not (self.is_store or self.is_typed or self.sampler or self.options.keys() - _PLAIN_OPTIONS)
+        if not is_plain or min(self.fanouts) < 0:
+            return 1
+        reach = batch_size * math.prod(fanout + 1 for fanout in self.fanouts)
+        return int(max(1, min(_NODES_PER_PASS // reach, _BATCHES_PER_PASS)))
+
+    def load_together(self, seeds: list[Tensor], generator: Generator) -> list[Inputs]:
+        """`load` for each of several small batches, for the fixed cost of one."""
+        adjacency, topology = oriented(self.graph, self.options.get("edge_dir", "in"))
+        options = self.fanouts, bool(self.options.get("replace")), as_prob(self.options.get("prob"), topology)
+        num_ids = topology.num_dst * len(seeds)
+        table = node_table(num_ids, self.device) if num_ids <= _MAX_SHARED_TABLE else None
+        with explaining(topology, seeds[0], options[2]):
+            batches = compiled(sample_together)(
+                topology.indptr, topology.indices, topology.edge_ids, seeds, *options, table, generator
+            )
+        return [
+            self._with_data([make_block(adjacency, *layer) for layer in layers], nodes)
+            for layers, nodes in zip(batches, seeds, strict=True)
+        ]
+
+    def _with_data(self, blocks: list[Any], seeds: Any, x: Any = None, y: Any = None) -> Inputs:
+        edge_x = None if self.edge_x.tree is None else [self.edge_x.gather(self.edge_ids(block)) for block in blocks]
         return Inputs(blocks, self.x.gather(blocks[0].src_nodes, x), edge_x, self.y.gather(seeds, y))
+
+    def edge_ids(self, block: Any) -> Any:
+        """On a HeteroGraph, by the graph's own relations: a block along out-edges has their types swapped."""
+        if not isinstance(block, HeteroBlock):
+            return block.edge_ids
+        step = -1 if self.options.get("edge_dir") == "out" else 1
+        return {relation[::step]: edges.edge_ids for relation, edges in block.relations.items()}
+
+
+def _describe(graph: Any) -> tuple[torch.device, Any, Any, Mapping[Any, Any], list[Any]]:
+    """The device, the node and edge counts as far as they are known, the edge data, and every adjacency."""
+    if is_store(graph):
+        return torch.device("cpu"), getattr(graph, "num_nodes", None), getattr(graph, "num_edges", None), {}, []
+    if isinstance(graph, HeteroGraph):
+        edata = {relation: edges.edata for relation, edges in graph.relations.items()}
+        return graph.device, graph.num_nodes, graph.num_edges, edata, list(graph.relations.values())
+    edges = as_adjacency(graph, "the graph")
+    check_square(edges.topology, "the graph")
+    return edges.device, edges.topology.num_dst, edges.num_edges, getattr(graph, "edata", {}), [edges]

@@ -1,0 +1,112 @@
+"""Batches of whole graphs."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+from torch.utils.data import IterableDataset
+
+from gnnpipe.arrays import as_int
+from gnnpipe.batching import Batch
+from gnnpipe.collation import collate
+from gnnpipe.graph import Graph
+from gnnpipe.hetero import HeteroBatch, HeteroGraph
+from gnnpipe.loading.engine import Loader
+from gnnpipe.loading.schedule import Cuts, cuts_by_budget
+from gnnpipe.record import map_tensors
+
+
+class GraphLoader(Loader[Any]):
+    """Epochs of `Batch`es, or of whatever `collate` makes of the samples.
+
+    Args:
+        graphs: a packed `Batch`, a list or a `Dataset`. A list of graphs is packed once, here, so later
+            changes to it are not seen. A `Dataset` is read anew for every batch.
+        batch_size: graphs per batch; 256 unless there is a node budget.
+        max_nodes: a budget: each batch takes graphs until the next would bring it past this many nodes.
+        **options: those of `Loader`.
+
+    >>> paths = [Graph.from_edges(range(n - 1), range(1, n)) for n in (2, 3, 4)]
+    >>> [(len(graphs), graphs.num_nodes) for graphs in GraphLoader(paths, max_nodes=5)]
+    [(2, 5), (1, 4)]
+    """
+
+    def __init__(
+        self, graphs: Any, *, batch_size: int | None = None, max_nodes: int | None = None, **options: Any
+    ) -> None:
+        is_indexed = hasattr(graphs, "__len__") and hasattr(graphs, "__getitem__")
+        if not is_indexed or isinstance(graphs, (Tensor, Mapping, str, IterableDataset)):
+            raise TypeError(f"graphs must be a Batch, a list or an indexed Dataset, not a {type(graphs).__name__}")
+        packed = graphs
+        if isinstance(graphs, (list, tuple)) and graphs and all(map(_is_one_graph, graphs)):
+            with torch.inference_mode(False), torch.enable_grad():
+                packed = collate(graphs)
+        self.is_trained = isinstance(packed, (Batch, HeteroBatch, list, tuple)) and _requires_grad(packed)
+        self.graphs = graphs if self.is_trained else packed  # a packed copy would not follow training
+        self.is_packed = isinstance(self.graphs, (Batch, HeteroBatch))
+        self.max_nodes = None if max_nodes is None else min(as_int(max_nodes, "max_nodes", 1), 2**62)
+        if batch_size is None:
+            batch_size = 256 if max_nodes is None else max(len(graphs), 1)
+        if self.max_nodes is not None:
+            self.sizes = self._count_nodes()
+            if self.sizes.max(initial=0) > self.max_nodes:
+                raise ValueError(
+                    f"graphs[{self.sizes.argmax()}] has {self.sizes.max()} nodes, more than max_nodes={max_nodes}; "
+                    "raise the budget or leave that graph out"
+                )
+        super().__init__(len(graphs), batch_size=batch_size, **options)
+
+    def _count_nodes(self) -> np.ndarray[Any, Any]:
+        if not self.is_packed:
+            return np.array([_num_nodes(self.graphs[i]) for i in range(len(self.graphs))], np.int64)
+        ptr = self.graphs.node_ptr
+        return torch.stack(list(ptr.values()) if isinstance(ptr, Mapping) else [ptr]).sum(0).diff().numpy(force=True)
+
+    def cuts(self, order: Callable[[], np.ndarray[Any, Any]]) -> Cuts:
+        if self.max_nodes is None:
+            return super().cuts(order)
+        return cuts_by_budget(self.sizes[order()], self.max_nodes, self.batch_size, self.drop_last, self.world_size)
+
+    def settings(self) -> dict[str, int]:
+        return super().settings() | {"max_nodes": self.max_nodes or 0}
+
+    def default_thread_count(self) -> int:
+        # A gather takes less time than a hand-over between threads, and a Dataset need not be thread-safe.
+        return int(self.is_packed and self.device is not None and self.device.type == "cuda")
+
+    def make_batch(self, index: Tensor, generator: Generator) -> Any:
+        if self.is_packed:
+            return self.graphs[index]
+        if getattr(self.graphs, "__getitems__", None):
+            return collate(self.graphs.__getitems__(index.tolist()))
+        return collate([self.graphs[i] for i in index.tolist()])
+
+
+def _is_one_graph(sample: Any) -> bool:
+    if isinstance(sample, Tensor):
+        return sample.layout != torch.strided
+    return isinstance(sample, (Graph, HeteroGraph)) and not isinstance(sample, (Batch, HeteroBatch))
+
+
+def _requires_grad(graphs: Any) -> bool:
+    found = []
+
+    def note(tensor: Tensor) -> Tensor:
+        found.append(tensor.requires_grad)
+        return tensor
+
+    map_tensors(graphs, note)
+    return any(found)
+
+
+def _num_nodes(sample: Any) -> int:
+    """Of all graphs in a sample."""
+    if isinstance(sample, HeteroGraph):
+        return sum(sample.num_nodes.values())
+    if isinstance(sample, Graph):
+        return sample.num_nodes
+    if isinstance(sample, (Mapping, list, tuple)):
+        return sum(map(_num_nodes, sample.values() if isinstance(sample, Mapping) else sample))
+    return int(sample.shape[0]) if _is_one_graph(sample) else 0
