@@ -1,7 +1,6 @@
 """A saved folder: a JSON manifest, and the directory of .npy files that it names."""
 
 import json
-import math
 import os
 import re
 import secrets
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.mapping import map_file
-from gnnpipe.raw import dtype_name, from_bytes, named_dtype, to_bytes
+from gnnpipe.raw import dtype_name, from_bytes, named_dtype, row_bytes, to_bytes
 
 MANIFEST = "gnnpipe.json"
 FORMAT = 1
@@ -34,7 +33,7 @@ class Stream(NamedTuple):
 
 
 def rows_per_chunk(tensor: Tensor) -> int:
-    return max(_CHUNK_BYTES // max(math.prod(tensor.shape[1:]) * tensor.dtype.itemsize, 1), 1)
+    return max(_CHUNK_BYTES // max(row_bytes(tensor), 1), 1)
 
 
 def write_array(data: Tensor | Stream, path: Path) -> dict[str, Any]:

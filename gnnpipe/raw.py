@@ -27,6 +27,17 @@ def named_dtype(name: Any) -> torch.dtype:
     return _DTYPES[name]
 
 
+def count_bytes(dtype: torch.dtype, shape: Sequence[int]) -> int:
+    """Of a tensor whose shape was read from somewhere."""
+    if len(shape) > 64 or not all(type(size) is int and 0 <= size < 2**63 for size in shape):
+        raise ValueError(f"{shape!r:.100} is no shape")
+    return math.prod(shape) * dtype.itemsize
+
+
+def row_bytes(table: Tensor) -> int:
+    return math.prod(table.shape[1:]) * table.dtype.itemsize
+
+
 def to_bytes(tensor: Tensor) -> Array:
     """The entries in row-major order, as uint8. It shares memory where it can."""
     packed = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
@@ -35,9 +46,7 @@ def to_bytes(tensor: Tensor) -> Array:
 
 def from_bytes(data: Array, dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
     """A tensor on the memory of `data`, which is writable uint8."""
-    if not all(type(size) is int and 0 <= size < 2**63 for size in shape):
-        raise ValueError(f"{shape!r:.100} is no shape")
-    expected = math.prod(shape) * dtype.itemsize
+    expected = count_bytes(dtype, shape)
     if len(data) != expected:
         raise ValueError(f"{dtype_name(dtype)} data of shape {list(shape)} needs {expected} bytes, not {len(data)}")
     if expected == 0:

@@ -13,6 +13,7 @@ from gnnpipe.arrays import INDEX_DTYPES, as_edge_values, as_tensor, check_range
 from gnnpipe.batching import Batch
 from gnnpipe.folders import Stream, read_array, read_manifest, write_array, write_folder
 from gnnpipe.graph import Graph
+from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
 from gnnpipe.sparse import make_csr, split_sparse
 from gnnpipe.topology import Topology
 
@@ -53,6 +54,13 @@ def _parts(value: Any) -> tuple[str, dict[str, Any]] | None:
         if isinstance(value, Batch):
             return "Batch", {**parts, "gdata": value.gdata, "node_ptr": value.node_ptr, "edge_ptr": value.edge_ptr}
         return "Graph", {**parts, "gdata": value.gdata}
+    if isinstance(value, HeteroGraph):
+        parts = {key: getattr(value, key) for key in ("relations", "num_nodes", "ndata", "gdata")}
+        if isinstance(value, HeteroBatch):
+            return "HeteroBatch", {**parts, "node_ptr": value.node_ptr, "edge_ptr": value.edge_ptr}
+        return "HeteroGraph", parts
+    if isinstance(value, Bipartite):
+        return "Bipartite", {**_edge_parts(value.topology, value.edge_weight), "edata": value.edata}
     if isinstance(value, Tensor) and value.layout != torch.strided:
         topology, values = split_sparse(value, "a sparse tensor to save")
         return "csr" if value.layout == torch.sparse_csr else "csc", _edge_parts(topology, values)
@@ -117,6 +125,12 @@ class _Reader:
         if kind in ("csr", "csc"):
             adj = make_csr(*self.edges(parts))
             return adj if kind == "csr" else adj.t()
+        if kind == "Bipartite":
+            relation = Bipartite(*self.edges(parts), {})
+            relation.edata.update(parts["edata"])
+            return relation
+        if kind in ("HeteroGraph", "HeteroBatch"):
+            return _hetero(kind, parts)
         if kind not in ("Graph", "Batch"):
             raise ValueError(f"its manifest has the unknown type {kind!r}")
         topology, weight = self.edges(parts)
@@ -127,7 +141,8 @@ class _Reader:
         _check_pointers(parts["node_ptr"], "node_ptr", topology.num_dst)
         _check_pointers(parts["edge_ptr"], "edge_ptr", topology.num_edges)
         packed = Batch(topology, weight, parts["node_ptr"], parts["edge_ptr"], {}, {}, {})
-        packed.ndata, packed.edata, packed.gdata = parts["ndata"], parts["edata"], parts["gdata"]
+        for fields in (packed.ndata, packed.edata, packed.gdata):
+            fields.update(parts[fields.name])
         return packed
 
     def edges(self, parts: dict[str, Any]) -> tuple[Topology, Tensor | None]:
@@ -144,6 +159,20 @@ class _Reader:
             if edge_ids is not None:
                 check_range(edge_ids, "edge_ids", len(indices), "edges")
         return topology, weight
+
+
+def _hetero(kind: str, parts: dict[str, Any]) -> HeteroGraph:
+    relations, num_nodes = parts["relations"], parts["num_nodes"]
+    for (src, name, dst), edges in relations.items():
+        if (edges.num_src, edges.num_dst) != (num_nodes[src], num_nodes[dst]):
+            raise ValueError(f"the relation {name!r} does not fit the numbers of nodes")
+    graph = HeteroGraph.from_relations(relations, num_nodes, parts["ndata"], None, parts["gdata"])
+    if kind == "HeteroGraph":
+        return graph
+    for name, totals in (("node_ptr", num_nodes), ("edge_ptr", graph.num_edges)):
+        for key, total in totals.items():
+            _check_pointers(parts[name][key], f"{name}[{key!r}]", total)
+    return HeteroBatch(relations, parts["node_ptr"], parts["edge_ptr"], graph.ndata, graph.gdata)
 
 
 def _check_pointers(pointers: Tensor, name: str, total: int) -> None:

@@ -103,6 +103,30 @@ def store_seeds(store: Any, seeds: ArrayLike, name: str = "seeds") -> Tensor:
     return ids
 
 
+def as_names(names: Any, what: str) -> list[str]:
+    if not isinstance(names, (list, tuple)) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{what} must be a list of names, not {names!r:.100}")
+    return list(names)
+
+
+def named_data(data: Mapping[str, Tensor], name: Any, what: str) -> Tensor:
+    """The store's node or edge data that the argument `what` names."""
+    if not isinstance(name, str) or name not in data:
+        raise ValueError(f"{what} names {name!r:.100}, which the store does not have; choose among {list(data)}")
+    return data[name]
+
+
+def with_named_data(
+    options: Mapping[str, Any], ndata: Mapping[str, Tensor], edata: Mapping[str, Tensor]
+) -> dict[str, Any]:
+    """An option with a number per edge or per node may name the store's data, which then need not travel."""
+    homes = {"prob": edata, "edge_time": edata, "node_time": ndata}
+    return {
+        name: named_data(homes[name], value, name) if name in homes and isinstance(value, str) else value
+        for name, value in options.items()
+    }
+
+
 def store_blocks(store: Any, seeds: ArrayLike, fanouts: Any, **options: Any) -> list[Any]:
     """`sample_blocks` for a store: one call if it can make all layers, else one per layer."""
     is_typed = isinstance(seeds, Mapping)

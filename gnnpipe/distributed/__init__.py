@@ -1,0 +1,27 @@
+"""Stores in another process or on other machines."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gnnpipe.distributed.conformance import check_store
+from gnnpipe.distributed.partitioned import PartitionedStore
+from gnnpipe.distributed.service import Limits
+from gnnpipe.distributed.shards import partition
+
+if TYPE_CHECKING:
+    from gnnpipe.distributed.client import RemoteStore, connect
+    from gnnpipe.distributed.server import GraphServer
+
+__all__ = ["GraphServer", "Limits", "PartitionedStore", "RemoteStore", "check_store", "connect", "partition"]
+
+_NEED_ARROW = {"connect": "client", "RemoteStore": "client", "GraphServer": "server"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_ARROW:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        importlib.import_module("pyarrow.flight")
+    except ImportError as error:
+        raise ImportError(f"{name} needs Arrow Flight: pip install 'gnnpipe[flight]'") from error
+    return getattr(importlib.import_module(f"{__name__}.{_NEED_ARROW[name]}"), name)

@@ -1,0 +1,54 @@
+"""The graph that servers and ranks hold, and how their processes start."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+from gnnpipe import Graph
+from tests.sampling_reference import assert_same_blocks
+
+ROOT = Path(__file__).parents[2]
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+
+
+def make_graph(num_nodes=300, num_edges=3000, weighted=True):
+    """With parallel edges, self loops, a hub and isolated nodes, in a shuffled edge list."""
+    generator = torch.Generator().manual_seed(0)
+
+    def rand(*shape):
+        return torch.rand(shape, generator=generator)
+
+    src, dst = (rand(num_edges) * num_nodes).long(), (rand(num_edges) ** 2 * (num_nodes - 5)).long()
+    ndata = {"x": rand(num_nodes, 3).bfloat16(), "y": torch.arange(num_nodes), "flag": rand(num_nodes) < 0.5}
+    edata = {"p": rand(num_edges).round(decimals=1), "time": (rand(num_edges) * 100).to(torch.int16)}
+    return Graph.from_edges(src, dst, num_nodes, rand(num_edges) if weighted else None, ndata, edata)
+
+
+def seeded(seed):
+    return torch.Generator().manual_seed(seed)
+
+
+def assert_same_batches(first, second):
+    for a, b in zip(first, second, strict=True):
+        assert_same_blocks(a.blocks, b.blocks)
+        assert a.x.equal(b.x)
+        assert a.y.equal(b.y)
+
+
+def python(*arguments, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "GNNPIPE_TOKEN"}
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=ROOT,
+        env=inherited | LOOPBACK | {"PYTHONPATH": str(ROOT)} | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def end(process):
+    process.kill()
+    process.communicate()

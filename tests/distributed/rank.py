@@ -1,0 +1,163 @@
+"""One rank of `test_partitioned.py`. It runs each check in turn, and prints a line with the outcome."""
+
+import itertools
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import gnnpipe
+from gnnpipe import sample_blocks
+from gnnpipe.distributed import PartitionedStore, check_store
+from tests.distributed.common import assert_same_batches, make_graph, seeded
+from tests.sampling_reference import assert_same_blocks, check_blocks, evenly, fits
+
+RANKS = 3
+GRAPH = make_graph()
+
+
+def both(folder):
+    return [PartitionedStore(folder / topology, timeout=30) for topology in ("replicated", "sharded")]
+
+
+def both_conform(folder, rank):
+    replicated, sharded = both(folder)
+    assert check_store(replicated, GRAPH) == ["replace", "exclude", "prob", "edge_dir", "generator"]
+    assert check_store(sharded, GRAPH) == ["replace", "exclude", "generator"]
+    sharded.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        sharded.fetch_features("x", [0])
+
+
+def a_replica_samples_alone(folder, rank):
+    store, _ = both(folder)
+    before = store.counts
+    blocks = sample_blocks(store, [rank], [3] * (rank + 1), prob="p", generator=seeded(1))
+    assert_same_blocks(
+        blocks, sample_blocks(GRAPH, [rank], [3] * (rank + 1), prob=GRAPH.edata["p"], generator=seeded(1))
+    )
+    assert store.counts == before
+
+
+def each_rank_has_its_own_seeds_and_exclusions(folder, rank):
+    _, store = both(folder)
+    seeds, allowed = [0, 299, 17, 0][: 2 * rank], torch.arange(GRAPH.num_edges) % RANKS != rank
+    for options, mask in (({}, allowed), ({"prob": "p"}, allowed & (GRAPH.edata["p"] > 0))):
+        blocks = sample_blocks(store, seeds, [-1, 4, 3], exclude=~allowed, **options)
+        check_blocks(blocks, seeds, [-1, 4, 3], GRAPH.edge_index, GRAPH.num_nodes, mask)
+        assert all(b.edata[name].equal(data[b.edge_ids]) for b in blocks for name, data in GRAPH.edata.items())
+
+
+def shards_draw_as_a_local_sampler_does(folder, rank):
+    _, store = both(folder)
+    dst = GRAPH.edge_index[1]
+    nodes = (dst.bincount() == 4).nonzero().view(-1)
+    # Two nodes of different ranks: each pair of edges is as likely, and the two draws are independent.
+    nodes = [int(nodes[nodes % RANKS == owner][0]) for owner in (0, 1)]
+    edges = [(dst == node).nonzero().view(-1).tolist() for node in nodes]
+    (block,) = sample_blocks(store, nodes * 3000, [2], generator=seeded(rank))
+    drawn = [(tuple(a), tuple(b)) for a, b in block.edge_ids.view(-1, 2, 2).sort().values.tolist()]
+    assert fits(drawn, evenly(itertools.product(*(itertools.combinations(ids, 2) for ids in edges))))
+    (block,) = sample_blocks(store, nodes[:1] * 3000, [1], prob="p", generator=seeded(rank))
+    weights = GRAPH.edata["p"][edges[0]].double()
+    assert fits(
+        block.edge_ids.tolist(), {e: float(w / weights.sum()) for e, w in zip(edges[0], weights, strict=True) if w}
+    )
+
+
+def the_cost_model(folder, rank):
+    _, store = both(folder)
+    before = store.counts
+    blocks = sample_blocks(store, torch.arange(300).repeat(5), [5, 5], generator=seeded(rank))
+    store.fetch_features("x", blocks[0].src_nodes)
+    assert store.counts["collectives"] - before["collectives"] == 4 * 2 + 3
+    edges, rows = sum(block.num_edges for block in blocks), sum(block.num_dst for block in blocks)
+    model = (8 * rows + (8 + 4 + 4 + 2) * edges + (4 + 6) * blocks[0].num_src) * (RANKS - 1) / RANKS
+    totals = torch.tensor([store.counts["sent_bytes"] - before["sent_bytes"], model])
+    dist.all_reduce(totals)
+    assert float(totals[0]) == pytest.approx(float(totals[1]), rel=0.02)
+
+
+def prefetching_keeps_the_order(folder, rank):
+    def epochs(store, threads):
+        options = {"batch_size": 8, "shuffle": True, "seed": 0, "distributed": True, "num_threads": threads}
+        loader = gnnpipe.NodeLoader(store, range(299), [3, 3], x="x", y="y", prefetch=4, **options)
+        for step, _ in enumerate(loader):
+            if step == 2:
+                break
+        batches = []
+        for batch in loader:
+            dist.all_reduce(torch.ones(1))  # as a model's gradients would
+            assert batch.x.equal(GRAPH.ndata["x"][batch.blocks[0].src_nodes])
+            batches.append(batch)
+        return batches
+
+    for store in both(folder):
+        batches = epochs(store, 2)
+        assert_same_batches(batches, epochs(store, 0))
+        seen = torch.cat([batch.y for batch in batches]).bincount(minlength=299)
+        dist.all_reduce(seen)
+        assert seen.tolist() == [1] * 299
+
+
+def calls_that_differ_are_noticed(folder, rank):
+    store, _ = both(folder)
+    with pytest.raises(RuntimeError, match="same calls"):
+        store.fetch_features("y" if rank else "x", [0])
+    with pytest.raises(RuntimeError, match="failed before"):
+        store.fetch_features("x", [0])
+
+
+def shards_of_two_partitions_are_noticed(folder, rank):
+    with pytest.raises(RuntimeError, match="partition"):
+        PartitionedStore(folder / ("sharded" if rank else "replicated"))
+    with pytest.raises(ValueError, match=r"of 3, but .* of 4"):
+        PartitionedStore(folder / "four")
+
+
+def a_rank_that_hangs_is_waited_for_only_so_long(folder, rank):
+    dist.barrier()
+    store = PartitionedStore(folder / "sharded", timeout=2)
+    if rank:
+        with pytest.raises(ConnectionError, match="within 2 s"):
+            store.fetch_features("x", [0])
+    dist.barrier()
+
+
+def a_rank_that_dies_fails_the_others(folder, rank):
+    _, store = both(folder)
+    dist.barrier()
+    if rank == RANKS - 1:
+        os._exit(1)
+    with pytest.raises(ConnectionError, match="lost another rank"):
+        sample_blocks(store, [0, 1, 2], [2, 2])
+
+
+CHECKS = [
+    both_conform,
+    a_replica_samples_alone,
+    each_rank_has_its_own_seeds_and_exclusions,
+    shards_draw_as_a_local_sampler_does,
+    the_cost_model,
+    prefetching_keeps_the_order,
+    calls_that_differ_are_noticed,
+    shards_of_two_partitions_are_noticed,
+    a_rank_that_hangs_is_waited_for_only_so_long,
+    a_rank_that_dies_fails_the_others,
+]
+
+if __name__ == "__main__":
+    folder, rank = Path(sys.argv[1]), int(sys.argv[2])
+    dist.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=RANKS)
+    for check in CHECKS:
+        try:
+            check(folder / f"machine-{rank}", rank)
+            outcome = "passed"
+        except (Exception, pytest.fail.Exception):
+            outcome = traceback.format_exc()
+        print(json.dumps([check.__name__, outcome]), flush=True)

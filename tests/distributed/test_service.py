@@ -1,0 +1,290 @@
+import json
+import os
+import pickle
+import shutil
+import socket
+import struct
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gnnpipe
+from gnnpipe import distributed, sample_blocks
+from gnnpipe.__main__ import main
+from gnnpipe.distributed import Limits, check_store, wire
+from tests.distributed.common import assert_same_batches, end, make_graph, python, seeded
+from tests.sampling_reference import assert_same_blocks
+
+flight = pytest.importorskip("pyarrow.flight")
+
+GRAPH = make_graph()
+LIMITS = Limits(max_seeds=20_000, max_layers=3, max_request_bytes=200_000, max_reply_bytes=2_000_000)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with distributed.GraphServer(GRAPH, port=0, limits=LIMITS) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def store(server):
+    with gnnpipe.connect(server.address) as store:
+        yield store
+
+
+def counts(store, call):
+    before = store.describe()["counts"]
+    result = call()
+    return result, {name: count - before[name] for name, count in store.describe()["counts"].items()}
+
+
+def test_it_conforms(store):
+    assert check_store(store, GRAPH) == ["replace", "exclude", "prob", "edge_dir", "generator"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"replace": True},
+        {"prob": "p"},
+        {"prob": np.arange(3000.0), "exclude": [1, 2, 3]},
+        {"exclude": torch.arange(3000) % 2 == 0, "edge_dir": "out"},
+        {"edge_time": "time", "seed_time": [50, 90, 20]},
+        {"node_time": "y", "seed_time": 200, "recent": True},
+    ],
+)
+@pytest.mark.parametrize("fanouts", [[4, 3, 2], [-1, 3, -1]])
+def test_one_seed_gives_the_local_blocks_and_leaves_the_same_state(store, options, fanouts):
+    data = GRAPH.ndata | GRAPH.edata
+    local = {name: data.get(value, value) if isinstance(value, str) else value for name, value in options.items()}
+    for seed in (seeded, lambda number: torch.manual_seed(number) and None):
+        results = []
+        for graph, given_options in ((store, options), (GRAPH, local)):
+            generator = seed(5)
+            calls = [sample_blocks(graph, [30, 9, 30], fanouts, generator=generator, **given_options) for _ in range(2)]
+            results.append((calls[0] + calls[1], torch.rand(3, generator=generator)))
+        (far, next_far), (near, next_near) = results
+        assert_same_blocks(far, near)
+        assert next_far.equal(next_near)
+        for a, b in zip(far, near, strict=True):
+            assert type(a) is type(b)
+            assert a.edata["time"].equal(b.edata["time"])
+            assert not hasattr(b, "src_seed") or (a.src_seed.equal(b.src_seed) and a.dst_seed.equal(b.dst_seed))
+
+
+def test_one_layer_alone(store):
+    far = store.sample_neighbors([3, 1], 4, generator=seeded(1))
+    near = gnnpipe.sample_neighbors(GRAPH, [3, 1], 4, generator=seeded(1))
+    assert all(map(torch.equal, far, near))
+
+
+def test_threads_that_share_a_generator_draw_different_numbers(store):
+    with ThreadPoolExecutor(4) as pool:
+        draws = pool.map(lambda _: tuple(sample_blocks(store, [0], [20])[0].edge_ids.tolist()), range(16))
+    assert len(set(draws)) == 16
+
+
+def test_a_batch_is_one_request(store):
+    def epoch(graph):
+        options = {"batch_size": 50, "shuffle": True, "seed": 1, "num_threads": 2}
+        return list(gnnpipe.NodeLoader(graph, torch.arange(300), [3, 2, 2], x="x", y="y", **options))
+
+    batches, counted = counts(store, lambda: epoch(store))
+    assert counted["requests"] == len(batches) == 6
+    for batch in batches:
+        assert batch.x.equal(GRAPH.ndata["x"][batch.blocks[0].src_nodes])
+        assert batch.y.equal(batch.seeds)
+    assert_same_batches(batches, epoch(pickle.loads(pickle.dumps(store))))
+
+
+def test_the_cost_model(server):
+    with gnnpipe.connect(server.address, edata=[]) as store:
+        (blocks, _, _), counted = counts(store, lambda: store.sample_with_features(range(200), [9, 9], ["x"], ["y"]))
+    assert blocks[0].edata == {}
+    edges, rows = sum(block.num_edges for block in blocks), sum(block.num_dst for block in blocks)
+    assert counted["request_bytes"] == pytest.approx(5300 + 4 * 200, abs=100)
+    model = 5700 + (8 + 4) * edges + 4 * rows + (4 + 6) * blocks[0].num_src + 8 * 200
+    assert counted["reply_bytes"] == pytest.approx(model, abs=200)
+
+
+def test_replies_of_many_chunks():
+    graph = make_graph(100_001, 700_001, weighted=False)
+    seeds = torch.arange(graph.num_nodes)
+    with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
+        blocks, x, _ = store.sample_with_features(seeds, [-1], x=["x", "flag"])
+    assert_same_blocks(blocks, sample_blocks(graph, seeds, [-1]))
+    assert blocks[0].edge_weight is None
+    assert all(x[name].equal(graph.ndata[name]) for name in x)
+
+
+def test_ids_past_int32_travel_whole():
+    ids = torch.tensor([2**31, 5])
+    assert wire.decode(wire.in_chunks(wire.encode({"ids": wire.Ids(ids, 2**31)})))["ids"].equal(ids)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda s: sample_blocks(s, [0] * 20_001, [1]), ValueError, "20001 seeds.*limit of 20000.*max_seeds"),
+        (lambda s: sample_blocks(s, [0], [1] * 4), ValueError, "4 layers.*max_layers"),
+        (lambda s: sample_blocks(s, [0] * 20_000, [2**20] * 3, replace=True), ValueError, "max_reply_bytes"),
+        (lambda s: sample_blocks(s, [0], [2**20, -1], replace=True), ValueError, "max_reply_bytes"),
+        (lambda s: s.sample_neighbors([0] * 20_000, -1), ValueError, "max_reply_bytes"),
+        (lambda s: sample_blocks(s, [0], [1], exclude=[0] * 30_000), ValueError, "max_request_bytes"),
+        (lambda s: sample_blocks(s, [300], [1]), IndexError, "is 300"),
+        (lambda s: sample_blocks(s, [0], [1], exclude=[3000]), IndexError, "exclude.* is 3000"),
+        (lambda s: sample_blocks(s, [0], [1], prob="q"), ValueError, r"prob names 'q'.*\['p', 'time'\]"),
+        (lambda s: s.fetch_features("é" * 20_000, [0]), ValueError, "does not have"),
+        (lambda s: s.sample_multilayer_neighbors([0], [1], colour=1), TypeError, "colour"),
+        (lambda s: s.sample_with_features([0], [1], x="x"), TypeError, "list of names"),
+    ],
+)
+def test_refusals(store, call, error, message):
+    with pytest.raises(error, match=message):
+        call(store)
+    assert store.fetch_features("y", [4]).tolist() == [4]
+
+
+def request(store, **changes):
+    fields = {"method": "blocks", "fingerprint": store.describe()["fingerprint"], "generator": seeded(0).get_state()}
+    fields |= {"seeds": torch.tensor([1]), "fanouts": [2], "edata": [], "x": [], "y": [], "options": {}}
+    return b"".join(part.tobytes() for part in wire.encode(fields | changes))
+
+
+def framed(text):
+    return struct.pack("<4sI", b"GNP1", len(text)) + text + bytes(-len(text) % 8)
+
+
+def refusal(server, data):
+    """The kind of error that the server names and its text, or None if it answers."""
+    with flight.connect(server.address) as client:
+        try:
+            client.do_get(flight.Ticket(data)).read_all()
+        except flight.FlightServerError as error:
+            return json.loads(error.extra_info)
+    return None
+
+
+def test_malformed_requests(server, store):
+    good, overrun, stuck = request(store), seeded(0).get_state(), seeded(0).get_state()
+    struct.pack_into("<iiQ", overrun.numpy().data, 8, 624, 1, 624)
+    stuck[24:] = 0
+    assert refusal(server, good) is None
+    for data, message in [
+        (b"", "malformed"),
+        (pickle.dumps({"method": "blocks"}), "malformed"),
+        (good[:-8], "ends too soon"),
+        (good + bytes(8), "nothing else"),
+        (bytes(200_001), "max_request_bytes"),
+        (framed(b"[" * 100_000), "malformed"),
+        (framed(b'{"a":{"__tensor__":["ids",[1000000000000]]}}'), "ends too soon"),
+        (framed(b'{"a":{"__tensor__":["object",[1]]}}'), "no plain dtype"),
+        (framed(b'{"a":{"__tensor__":["int8",[-1]]}}'), "no shape"),
+        (request(store, method="__init__"), "method must be"),
+        (request(store, fingerprint=0), "another graph"),
+        (request(store, seeds=torch.tensor([-1])), "is -1"),
+        (request(store, generator=overrun), "generator must be"),
+        (request(store, generator=stuck), "generator must be"),
+    ]:
+        assert message in refusal(server, data)[1]
+    assert refusal(server, good) is None
+
+
+@given(
+    field=st.sampled_from(["seeds", "fanouts", "x", "options", "generator", "replace", "prob", "exclude", "edge_dir"]),
+    value=st.recursive(st.none() | st.integers() | st.floats() | st.text(max_size=2), st.lists, max_leaves=3),
+)
+def test_any_value_is_answered_or_named(server, store, field, value):
+    change = {"options": {field: value}} if field in ("replace", "prob", "exclude", "edge_dir") else {field: value}
+    assert (refusal(server, request(store, **change)) or ["ValueError"])[0] in wire.REFUSALS
+
+
+def test_other_addresses_need_a_token_and_tls(monkeypatch, tmp_path):
+    monkeypatch.setattr("gnnpipe.distributed.server._Endpoint", None)  # nothing here can open a socket
+    monkeypatch.setattr("gnnpipe.distributed.client.flight", None)
+    for host in ("0.0.0.0", "::", "", "graphs.invalid", "127.0.0.1.invalid"):
+        for options in ({}, {"token": "t"}, {"certificate": "c", "key": "k"}):
+            with pytest.raises(ValueError, match="not loopback"):
+                distributed.GraphServer(GRAPH, host, **options)
+    with pytest.raises(SystemExit, match="not loopback"):
+        main(["serve", str(tmp_path), "--host", "graphs.invalid"])
+    with pytest.raises(ValueError, match="no TLS"):
+        gnnpipe.connect("graphs.invalid:1", token="t")
+    with pytest.raises(ValueError, match="address must be like"):
+        gnnpipe.connect("http://localhost")
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="makes a certificate with openssl")
+def test_token_and_tls(tmp_path):
+    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    with distributed.GraphServer(GRAPH, port=0, token="right", certificate=certificate, key=key) as server:
+        with gnnpipe.connect(server.address, token="right", certificate=certificate) as store:
+            assert store.fetch_features("y", [4]).tolist() == [4]
+        for token in (None, "wrong"):
+            with pytest.raises(PermissionError, match="token"):
+                gnnpipe.connect(server.address, token=token, certificate=certificate)
+        untrusted, plain = server.address, server.address.replace("+tls", "")
+        for address in (untrusted, plain):
+            with pytest.raises(ConnectionError, match="TLS"):
+                gnnpipe.connect(address, token="right", retries=0)
+
+
+def test_a_taken_port(server):
+    with pytest.raises(OSError, match="cannot listen"):
+        distributed.GraphServer(GRAPH, port=int(server.address.rpartition(":")[2]))
+
+
+def test_waiting_is_bounded():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        with pytest.raises(ConnectionError, match="in 3 tries"):
+            gnnpipe.connect(address, retries=2)
+    with distributed.GraphServer(GRAPH, port=0, num_threads=1) as server:
+        store, release = gnnpipe.connect(server.address), threading.Event()
+        server._endpoint.workers.submit(release.wait, 10)
+        store.timeout = 0.1
+        with pytest.raises(TimeoutError, match=r"0\.1 s"):
+            store.fetch_features("y", [4])
+        release.set()
+        store.close()
+        with pytest.raises(ValueError, match="closed"):
+            store.fetch_features("y", [4])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+def test_a_server_killed_and_restarted_mid_epoch(tmp_path):
+    def serve(port):
+        return python("-m", "gnnpipe", "serve", tmp_path, "--port", port, GNNPIPE_TOKEN="secret")
+
+    gnnpipe.save(GRAPH, tmp_path)
+    process = serve(0)
+    try:
+        address = process.stdout.readline().split()[-1]
+        with pytest.raises(PermissionError):
+            gnnpipe.connect(address)
+        with gnnpipe.connect(address, token="secret", retries=40) as store:
+            loader = gnnpipe.NodeLoader(store, range(300), [3, 3], x="x", y="y", batch_size=10, num_threads=2)
+            expected, batches = list(loader), []
+            loader.set_epoch(0)
+            for batch in loader:
+                batches.append(batch)
+                if len(batches) == 10:
+                    end(process)
+                    process = serve(address.rpartition(":")[2])
+            assert_same_batches(batches, expected)
+            assert 0 < store.describe()["counts"]["requests"] <= 20
+        process.terminate()
+        assert process.wait(20) == 0
+    finally:
+        end(process)
