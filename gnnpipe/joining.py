@@ -29,11 +29,8 @@ def join_topologies(
         parts[broken].validated(f"graphs[{broken}]")  # raises, with the details
     edge_ids = _join_edge_ids([part.edge_ids for part in parts], edge_ptr)
     joined = Topology(*compiled(join_parts)(indptrs, indices, edge_ids, dst_ptr, src_ptr, edge_ptr), int(src_ptr[-1]))
-    if not trusted and (ordered := joined.validated("graphs")) is not joined:
-        assert ordered.edge_ids is not None
-        joined = Topology(
-            ordered.indptr.long(), ordered.indices.long(), joined.ids_at(ordered.edge_ids), joined.num_src
-        )
+    if not trusted:
+        joined = joined.validated("graphs").moved(Tensor.long)
     return joined, edge_ptr
 
 
