@@ -9,9 +9,11 @@ from gnnpipe.adjacency import Adjacency, as_adjacency
 from gnnpipe.arrays import as_tensor, check_rows
 from gnnpipe.kernels.reduction import as_table, dot_pairs, from_table, max_rows, reduce_rows, sum_rows
 from gnnpipe.sparse import make_csr
+from gnnpipe.topology import Topology
+from gnnpipe.tuples import BatchTuple, BlockTuple
 
 
-def aggregate(graph: Adjacency | Tensor, x: Tensor, reduce: str = "sum") -> Tensor:
+def aggregate(graph: Adjacency | Tensor | BlockTuple | BatchTuple, x: Tensor, reduce: str = "sum") -> Tensor:
     """The sum, mean or max of `weight * x[src]` over each destination's edges, in the dtype of `x`.
 
     `graph` is a block, a graph or a CSR or CSC tensor, and `x` has a row of any shape per source.
@@ -23,9 +25,7 @@ def aggregate(graph: Adjacency | Tensor, x: Tensor, reduce: str = "sum") -> Tens
     """
     if reduce not in ("sum", "mean", "max"):
         raise ValueError(f"reduce must be 'sum', 'mean' or 'max', not {reduce!r}")
-    edges = as_adjacency(graph, "graph")
-    if edges is not graph:
-        edges = Adjacency(edges.topology.validated("graph"), edges.edge_weight)
+    edges = _as_edges(graph)
     topology, weight = edges.topology, edges.edge_weight
     x = as_tensor(x, "x", edges.device)
     check_rows(x, "x", topology.num_src, "source nodes")
@@ -42,6 +42,18 @@ def aggregate(graph: Adjacency | Tensor, x: Tensor, reduce: str = "sum") -> Tens
         weight = weight.to(table.dtype)
     reduced = _max(edges, weight, table) if reduce == "max" else _SumRows.apply(table, weight, edges)  # type: ignore[no-untyped-call]
     return from_table(reduced, topology.indptr, x, reduce == "mean")
+
+
+def _as_edges(graph: Any) -> Adjacency:
+    if isinstance(graph, Adjacency):
+        return graph
+    # Scripted and exported code hands out look-alikes of `BlockTuple` and `BatchTuple`.
+    if isinstance(graph, (tuple, dict)) and hasattr(graph, "indptr"):
+        fields: Any = graph
+        num_src = fields.num_src if hasattr(fields, "num_src") else fields.num_nodes
+        return Adjacency(Topology(fields.indptr, fields.edge_index[0], None, num_src), fields.edge_weight)
+    edges = as_adjacency(graph, "graph")
+    return Adjacency(edges.topology.validated("graph"), edges.edge_weight)
 
 
 def _max(edges: Adjacency, weight: Tensor | None, table: Tensor) -> Tensor:

@@ -25,7 +25,12 @@ def uniforms(k: int, m: int, device: torch.device, generator: Generator | None) 
 
 def draw_with_replacement(degree: Tensor, k: int, generator: Generator | None) -> Tensor:
     """[k, m] independent offsets below `degree` [m], in its dtype."""
-    return uniforms(k, degree.size(0), degree.device, generator).mul_(degree.double()).to(degree.dtype)
+    return scaled_draw(degree, uniforms(k, degree.size(0), degree.device, generator))
+
+
+def scaled_draw(degree: Tensor, uniform: Tensor) -> Tensor:
+    """This and the other `_draw` kernels use up `uniform` [k, m], and never branch on m, so they can be exported."""
+    return uniform.mul_(degree.double()).to(degree.dtype)
 
 
 def draw_distinct(degree: Tensor, k: int, highest: int, generator: Generator | None) -> Tensor:
@@ -33,16 +38,17 @@ def draw_distinct(degree: Tensor, k: int, highest: int, generator: Generator | N
 
     A row with fewer than k entries gets them all in its first slots, then offsets past its end.
     """
+    uniform = uniforms(k, degree.size(0), degree.device, generator)
     # The first method is quadratic in k, and makes more calls than the second, but cheaper ones.
     if k <= 24 or (k <= 512 and degree.size(0) >= 96):
-        return lehmer_draw(degree, k, highest, generator)
-    return floyd_draw(degree, k, generator)
+        return lehmer_draw(degree, uniform, highest)
+    return floyd_draw(degree, uniform)
 
 
-def lehmer_draw(degree: Tensor, k: int, highest: int, generator: Generator | None) -> Tensor:
+def lehmer_draw(degree: Tensor, uniform: Tensor, highest: int) -> Tensor:
     """Slot j draws a rank among the `degree - j` offsets that the slots before it left."""
-    size = degree.double()
-    scaled = uniforms(k, degree.size(0), degree.device, generator).mul_(size - slot_numbers(k, size))
+    k, size = uniform.size(0), degree.double()
+    scaled = uniform.mul_(size - slot_numbers(k, size))
     rank = scaled.to(torch.int16 if max(highest, k) < 32768 else degree.dtype).clamp_min_(0)
     # From the back: putting slot j's offset back moves each later rank at or above it up by one.
     slots = rank.unbind(0)
@@ -53,16 +59,17 @@ def lehmer_draw(degree: Tensor, k: int, highest: int, generator: Generator | Non
     return rank
 
 
-def floyd_draw(degree: Tensor, k: int, generator: Generator | None) -> Tensor:
+def floyd_draw(degree: Tensor, uniform: Tensor) -> Tensor:
     """Floyd's algorithm: slot j draws up to `top[j] = degree - k + j`, and takes `top[j]` if its draw is taken.
 
     A draw is taken if an earlier slot drew the same, or if it is the top of an earlier slot whose own
     draw was taken. The first shows in a sort; the second forms chains, followed by pointer doubling.
     """
+    k = uniform.size(0)
     slot = torch.arange(k, device=degree.device)
     base = (degree.long() - k).clamp_min_(0).unsqueeze(1)  # [m, 1]
     top = base + slot  # [m, k]
-    draw = uniforms(k, degree.size(0), degree.device, generator).t().contiguous().mul_(top + 1).long()
+    draw = uniform.t().contiguous().mul_(top + 1).long()
     draw = torch.where(base > 0, draw, top)
     ordered, order = draw.sort(stable=True, dim=1)
     taken = torch.zeros_like(draw, dtype=torch.bool).scatter_(1, order[:, 1:], ordered[:, 1:] == ordered[:, :-1])
