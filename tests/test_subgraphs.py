@@ -28,9 +28,8 @@ def edges_among(graph, nodes, exclude=()):
 
 
 def check_subgraph(sub, graph, seeds, exclude=()):
-    """It starts with the seeds, and holds all of the graph that lies among its nodes."""
+    """It holds the seeds, and all of the graph that lies among its nodes."""
     assert sub.node_ids.dtype == sub.edge_ids.dtype == sub.seed_index.dtype == torch.int64
-    assert sub.node_ids[: len(set(seeds))].tolist() == list(dict.fromkeys(seeds))
     assert sub.node_ids[sub.seed_index].tolist() == seeds
     assert sub.num_nodes == len(sub.node_ids) == len(sub.node_ids.unique())
     assert sub.edge_ids.sort().values.equal(edges_among(graph, sub.node_ids, exclude).nonzero().view(-1))
@@ -51,12 +50,16 @@ def test_induced_subgraph_carries_the_graphs_data(device, graph, data):
     graph = graph.to(device)
     nodes, exclude = data.draw(some_of(graph.num_nodes)), data.draw(some_of(graph.num_edges))
     sub = induced_subgraph(graph, nodes, exclude)
-    assert sub.num_nodes == len(set(nodes))
+    assert sub.node_ids.tolist() == list(dict.fromkeys(nodes))
     check_subgraph(sub, graph, nodes, exclude)
 
 
 @given(
-    edge_lists(max_edges=20), st.integers(0, 6), st.sampled_from(["in", "out"]), st.sampled_from([1, 20_000]), st.data()
+    edge_lists(max_edges=20),
+    st.integers(0, 6),
+    st.sampled_from(["in", "out"]),
+    st.sampled_from([1, 100_000]),
+    st.data(),
 )
 def test_khop_subgraph_matches_a_plain_search(device, edges, hops, edge_dir, spread, data):
     num_nodes, src, dst = edges
@@ -68,22 +71,23 @@ def test_khop_subgraph_matches_a_plain_search(device, edges, hops, edge_dir, spr
     check_subgraph(sub, graph, seeds, exclude)
     src, dst = ([node for edge, node in enumerate(ends) if edge not in exclude] for ends in (src, dst))
     distance = distances(*((src, dst) if edge_dir == "in" else (dst, src)), seeds, hops)
-    assert [distance[node] for node in sub.node_ids.tolist()] == sorted(distance.values())
+    assert sub.node_ids.tolist() == sorted(distance)
 
 
 def test_nodes_that_share_their_low_bits_are_told_apart():
-    nodes = [5, 5 + 2**16, 5 + 2**17, 5 + 2**18]
+    nodes = [5, 5 + 2**19, 5 + 2**20, 5 + 2**21]
     graph = gnnpipe.Graph.from_edges(nodes, [5] * 4)
     assert induced_subgraph(graph, nodes[::2]).edge_ids.tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(("seeds", "hops"), [(8000, 0), (20, 2), (1, 2**70)])
 def test_large_subgraphs(device, seeds, hops):
-    graph = graph_with_degrees(torch.empty(10_000).log_normal_(2, 1).long() + 1, device)
+    graph = graph_with_degrees(torch.empty(10_000).log_normal_(3, 1).long() + 1, device)
     seeds = torch.randint(10_000, (seeds,)).tolist()
     sub = khop_subgraph(graph, seeds, hops)
     check_subgraph(sub, graph, seeds)
-    assert set(sub.node_ids.tolist()) == distances(*graph.edge_index.tolist(), seeds, min(hops, 15)).keys()
+    assert set(sub.node_ids.tolist()) == distances(*graph.edge_index.tolist(), seeds, min(hops, 6)).keys()
+    check_subgraph(induced_subgraph(graph, sub.node_ids.flip(0)), graph, sub.node_ids.flip(0).tolist())
 
 
 def test_a_long_two_way_path_is_searched_to_its_end():
@@ -97,7 +101,7 @@ def test_a_bare_tensor_with_unsorted_rows_and_a_mask():
     for given_as in (adj, adj.t()):
         sub = induced_subgraph(given_as, torch.tensor([True, False, True]))
         assert (sub.edge_ids.tolist(), sub.adj.to_dense().tolist()) == ([2, 0, 3], [[3, 1], [4, 0]])
-    assert khop_subgraph(adj, [1], 1, edge_dir="out").edge_ids.tolist() == [1, 2]
+    assert khop_subgraph(adj, [1], 1, edge_dir="out").edge_ids.tolist() == [2, 1]
 
 
 def test_gradients_reach_the_weights_and_the_data():

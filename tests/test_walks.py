@@ -83,15 +83,41 @@ def test_whole_walks_have_the_right_chances(device, options, biased, seeds, call
     assert not fits(outcomes(random_walks(graph, [0] * seeds * calls, 3, **biased)), expected)
 
 
-@pytest.mark.parametrize(("walks_apart", "steps_apart"), [(1, 0), (16_384, 0), (0, 1), (0, 16)])
+@pytest.mark.parametrize(("walks_apart", "steps_apart"), [(1, 0), (8176, 0), (0, 1), (0, 32)])
 def test_steps_are_independent(device, walks_apart, steps_apart):
     complete = gnnpipe.Graph.from_edges(*torch.cartesian_prod(torch.arange(5), torch.arange(5)).t()).to(device)
-    nodes = random_walks(complete, [0] * 32_768, 17).nodes
-    first, second = nodes[:16_384:2, 1], nodes[walks_apart : 16_384 + walks_apart : 2, 1 + steps_apart].clone()
+    nodes = random_walks(complete, [0] * 16_352, 33).nodes
+    first, second = nodes[:8176:2, 1], nodes[walks_apart : 8176 + walks_apart : 2, 1 + steps_apart].clone()
     both = evenly(itertools.product(range(5), repeat=2))
     assert fits(list(zip(first.tolist(), second.tolist(), strict=True)), both)
-    second[::10] = first[::10]  # a tenth share their random numbers
+    second[::5] = first[::5]  # a fifth share their random numbers
     assert not fits(list(zip(first.tolist(), second.tolist(), strict=True)), both)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.int64])
+@pytest.mark.parametrize(("seeds", "calls"), [(20_000, 1), (500, 40)])
+def test_weights_of_long_rows_beside_heavier_ones(device, dtype, seeds, calls):
+    weights = torch.randint(4, (200,))
+    weights[30:70] = weights[-9:] = 0
+    src, dst = torch.cat([torch.arange(2, 202), torch.tensor([0])]), torch.tensor([0] * 200 + [1])
+    order = torch.randperm(201) if calls > 1 else torch.arange(201)
+    graph = gnnpipe.Graph.from_edges(src[order], dst[order]).to(device)
+    prob = torch.cat([weights, torch.tensor([60_000])])[order].to(device, dtype)
+    expected = {2 + edge: weight / int(weights.sum()) for edge, weight in enumerate(weights.tolist()) if weight}
+
+    def draw(prob):
+        walks = [random_walks(graph, [1, 7, 0] * seeds, 1, prob=prob).nodes[2::3, 1] for _ in range(calls)]
+        return torch.cat(walks).tolist()
+
+    assert fits(draw(prob), expected)
+    assert not fits(draw(prob.clamp_max(2)), expected)
+
+
+@pytest.mark.parametrize("scale", [1e-44, 1e38])
+def test_weights_at_the_ends_of_float32(device, scale):
+    prob = torch.tensor([1.0, 0.0, 3.0], device=device) * scale
+    drawn = random_walks(star(3, device), [0] * 5000, 1, prob=prob).nodes[:, 1].tolist()
+    assert fits(drawn, {1: 0.25, 3: 0.75})
 
 
 def test_a_hub_with_millions_of_edges_is_left_evenly(device):

@@ -10,6 +10,7 @@ from gnnpipe.kernels.neighbors import check_ids, gather_neighbors, ids_at, pick_
 from gnnpipe.kernels.pick import Pick
 from gnnpipe.kernels.ragged import bit_length, concatenate_ranges, narrowest, ramps, value_range
 from gnnpipe.kernels.tiles import group_rows, tile_widths
+from gnnpipe.kernels.windows import window_masks, windows_at
 
 
 def labor_layers(
@@ -57,16 +58,17 @@ def pick_labor(
         banned_rows = ramps(hit, 0, runs, which.size(0))
         banned_offsets = (exclusion.positions.index_select(0, which) - start.index_select(0, banned_rows)).long()
     to_read = spare.clamp_(0, 1).mul_(degree)
-    widths = tile_widths(to_read, highest, 32768 + rows.size(0) // 4)
+    overhead = 49152 + rows.size(0) // 4  # one more tile takes as long as this many entries
+    widths = [highest] if highest * rows.size(0) <= overhead else tile_widths(to_read, highest, overhead)
     salts = torch.empty([3], dtype=torch.int32, device=rows.device).random_(generator=generator).bitwise_or_(1)
     slots = torch.arange(fanout, device=rows.device)
     for group, longest in zip(group_rows(to_read, widths), widths):
         width = round_width(longest)
-        for run in group.split(max(524288 // width, 1)):
+        for run in group.split(max((524288 if width < 256 else 1048576) // width, 1)):
             if run.size(0) == 0:
                 continue
             first = start.index_select(0, run)
-            nodes = narrowest(read_lines(indices, first, width), indptr.size(0))
+            nodes = narrowest(windows_at(indices, first, width), indptr.size(0))
             keys = node_keys(nodes, degree.index_select(0, run), salts)
             if banned_rows.size(0) > 0:
                 line = torch.searchsorted(run, banned_rows).clamp_max_(run.size(0) - 1)
@@ -80,45 +82,34 @@ def pick_labor(
 
 def round_width(width: int) -> int:
     """Up to where a line fills torch's vectors, and splits into many equal groups."""
-    unit = 1 if width <= 16 else max(32, 1 << max(bit_length(width) - 5, 0))
+    unit = 1 if width <= 48 else max(32, 1 << max(bit_length(width) - 5, 0))
     return -(-width // unit) * unit
-
-
-def read_lines(indices: Tensor, first: Tensor, width: int) -> Tensor:
-    """[m, width]: the entries from each of `first` on. Copying whole windows beats a gather fivefold."""
-    last = indices.size(0) - width
-    if last < 0:
-        return read_entries(indices, first, width)
-    lines = indices.unfold(0, width, 1).index_select(0, first.clamp_max(last))
-    if int(first.max()) > last:
-        late = (first > last).nonzero().view(-1)
-        lines.index_copy_(0, late, read_entries(indices, first.index_select(0, late), width))
-    return lines
-
-
-def read_entries(indices: Tensor, first: Tensor, width: int) -> Tensor:
-    positions = first.unsqueeze(1) + torch.arange(width, device=first.device)
-    return indices.index_select(0, positions.clamp_max_(indices.size(0) - 1).view(-1)).view(-1, width)
 
 
 def node_keys(nodes: Tensor, degree: Tensor, salts: Tensor) -> Tensor:
     """[m, width] int32, overwriting `nodes`: a random key for each line's first `degree` nodes, then the top int32."""
     width = nodes.size(1)
-    step = salts.new_full([2 * width], 2147483647)
-    step[:width].fill_(-2147483648)
-    floor = step.unfold(0, width, 1).index_select(0, width - degree)  # the top int32 in the padding, else the bottom
+    # Only the last columns can hold padding. Their floor is the top int32 there, and else the bottom one.
+    full = 0 if width <= 64 else min(int(degree.min()), width - 1) // 32 * 32
+    floor = window_masks(degree - full, width - full, -2147483648, 2147483647, salts)
     gap = torch.empty_like(nodes)
     torch.sub(nodes.view(-1)[1:], nodes.view(-1)[:-1], out=gap.view(-1)[1:])
     gap.select(1, 0).fill_(1)
-    least_gap = int(torch.maximum(gap, floor, out=gap).min())
+    least_gap = int(pad_lines(gap, floor).min())
     keys = nodes.int()
     if least_gap <= 0:
         # Parallel edges with one key would win or lose together, which is a biased draw. So all but one of
         # them get a key of their own. A bare tensor's rows may be unsorted, which hides them.
-        repeats = gap == 0 if least_gap == 0 else find_repeats(torch.maximum(nodes, floor))
+        repeats = gap == 0 if least_gap == 0 else find_repeats(nodes)
         own = torch.arange(width, dtype=keys.dtype, device=keys.device).mul_(salts[0])
         keys.addcmul_(repeats.int(), scramble(own, torch.empty_like(own), salts))
-    return torch.maximum(scramble(keys, gap.int(), salts), floor, out=keys)
+    return pad_lines(scramble(keys, gap.int(), salts), floor)
+
+
+def pad_lines(lines: Tensor, floor: Tensor) -> Tensor:
+    last_columns = lines.narrow(1, lines.size(1) - floor.size(1), floor.size(1))
+    torch.maximum(last_columns, floor, out=last_columns)
+    return lines
 
 
 def find_repeats(nodes: Tensor) -> Tensor:

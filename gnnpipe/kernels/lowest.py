@@ -28,15 +28,17 @@ def find_lowest_by_rounds(keys: Tensor, k: int) -> Tensor:
     """Takes the minimum k times, where that pays. A key's column rides in its last bits."""
     if k > 48 or keys.size(1) > 64 * k or keys.numel() < 768 * (k + 2):
         return keys.topk(k, 1, False, False)[1]
-    column_bits = (1 << bit_length(keys.size(1) - 1)) - 1
-    keys.bitwise_and_(-1 - column_bits).add_(torch.arange(keys.size(1), dtype=keys.dtype, device=keys.device))
-    shifts = keys.new_empty([k, keys.size(0), 1])
+    m, width = keys.size(0), keys.size(1)
+    column_bits = (1 << bit_length(width - 1)) - 1
+    keys.bitwise_and_(-1 - column_bits).add_(torch.arange(width, dtype=keys.dtype, device=keys.device))
+    dim = 1
+    if width < 64 and m >= 64:  # torch's vectors need a long run of memory
+        keys, dim = keys.t().contiguous(), 0
+    shifts = keys.new_empty([k, m, 1] if dim == 1 else [k, 1, m])
     top = keys.new_full([1], 2147483647)
-    shift = top
-    for rank in range(k):
-        if rank > 0:
-            keys.sub_(shift)
-        # Subtracting this wraps the minimum around to the top, and keeps the order of the others.
-        shift = torch.amin(keys, [1], True, out=shifts[rank]).sub_(top)
+    for rank, shift in enumerate(shifts.unbind(0)):
+        torch.amin(keys, [dim], True, out=shift).sub_(top)
+        if rank < k - 1:
+            keys.sub_(shift)  # wraps the minimum around to the top, and keeps the order of the others
     # Adding up the shifts undoes them. In the last bits, `top` is -1.
-    return shifts.squeeze(2).t().cumsum(1).sub_(1).bitwise_and_(column_bits)
+    return shifts.view(k, m).t().cumsum(1).sub_(1).bitwise_and_(column_bits)

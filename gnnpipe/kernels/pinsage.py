@@ -41,10 +41,10 @@ def pinsage_layers(
         sizes, nodes, counts = [dst_nodes[:0]], [indices[:0]], [indices[:0]]
         for begin in range(0, dst_nodes.size(0), run_size):
             walkers = dst_nodes[begin : begin + run_size].repeat(num_walks)
-            trace, followed = trace_walks(
+            trace, moved = trace_walks(
                 indptr, indices, edge_ids, walkers, length * stride, 0.0, prob, exclusion, generator
             )
-            visits = list_visits(trace, followed, stride, stop_prob, generator).view(length * num_walks, -1)
+            visits = list_visits(trace, moved, stride, stop_prob, generator).view(length * num_walks, -1)
             size, node, count = most_visited(visits, fanout, generator)
             sizes.append(size)
             nodes.append(node)
@@ -57,13 +57,10 @@ def pinsage_layers(
     return layers
 
 
-def list_visits(
-    trace: Tensor, followed: Tensor | None, stride: int, stop_prob: float, generator: Generator | None
-) -> Tensor:
+def list_visits(trace: Tensor, moved: Tensor, stride: int, stop_prob: float, generator: Generator | None) -> Tensor:
     """[visits, m]: every `stride`-th node of each walk, plus one; 0 once the walk has stopped or is stuck."""
     visits = trace[stride::stride] + 1
-    if followed is not None:
-        visits.mul_(followed[stride - 1 :: stride])
+    visits.mul_(moved[stride - 1 :: stride])
     if stop_prob > 0 and visits.size(0) > 1:
         # One number settles a walk's length: it is below the chance to get as far as each visit that is made.
         luck = torch.rand([visits.size(1)], generator=generator, dtype=torch.float64, device=visits.device)

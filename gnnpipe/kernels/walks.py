@@ -3,9 +3,11 @@
 import torch
 from torch import Generator, Tensor
 
+from gnnpipe.kernels.choice import choose_weighted
 from gnnpipe.kernels.draws import uniforms
 from gnnpipe.kernels.exclusion import Exclusion, make_exclusion
 from gnnpipe.kernels.neighbors import check_ids, gather_neighbors, pick_in_ranges, ranges_of
+from gnnpipe.kernels.numbering import number_nodes
 
 
 def walk_from(
@@ -23,13 +25,13 @@ def walk_from(
     check_ids(seeds, indptr.size(0) - 1, "seeds")
     exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
     nodes = seeds.new_empty([seeds.size(0), length + 1], dtype=torch.int64)
-    moved = seeds.new_ones([seeds.size(0), length], dtype=torch.bool)
-    for begin in range(0, seeds.size(0), 16384):  # so many walkers stay in the cache
-        run = seeds[begin : begin + 16384]
-        trace, followed = trace_walks(indptr, indices, edge_ids, run, length, restart_prob, prob, exclusion, generator)
-        nodes[begin : begin + 16384].copy_(trace.t())
-        if followed is not None:
-            moved[begin : begin + 16384].copy_(followed.t())
+    moved = seeds.new_empty([seeds.size(0), length], dtype=torch.bool)
+    size = 8176  # walkers that stay in the cache; at a power of two, a walk's nodes would evict each other
+    for begin in range(0, seeds.size(0), size):
+        run = seeds[begin : begin + size]
+        trace, went = trace_walks(indptr, indices, edge_ids, run, length, restart_prob, prob, exclusion, generator)
+        nodes[begin : begin + size].copy_(trace.t())
+        moved[begin : begin + size].copy_(went.t())
     return nodes, moved
 
 
@@ -43,61 +45,51 @@ def trace_walks(
     prob: Tensor | None,
     exclusion: Exclusion | None,
     generator: Generator | None,
-) -> tuple[Tensor, Tensor | None]:
-    """A column per walk: nodes [length + 1, m], and 1 for each step along an edge [length, m] (None: all of them)."""
-    m = seeds.size(0)
+) -> tuple[Tensor, Tensor]:
+    """`walk_from` with a column per walk: nodes [length + 1, m] in the dtype of `indices`, and flags [length, m]."""
+    m, ends = seeds.size(0), indptr[1:]
     trace = indices.new_empty([length + 1, m])
-    places = trace.unbind(0)
+    moved = indices.new_empty([length, m], dtype=torch.bool)
+    places, flags = trace.unbind(0), moved.unbind(0)
     home = places[0].copy_(seeds)
-    ends = indptr[1:]
-    followed: Tensor | None = None
-    for first in range(0, length, 16):
-        count = min(length - first, 16)
-        draws: list[Tensor] = []
-        if prob is None and exclusion is None and indices.size(0) > 0:
-            draws = uniforms(count, m, seeds.device, generator).unbind(0)
+    is_uniform = prob is None and exclusion is None and indices.size(0) > 0
+    for first in range(0, length, 32):
+        count = min(length - first, 32)
+        degrees = indptr.new_zeros([count, m if is_uniform else 1])
+        draws: list[Tensor] = uniforms(count, m, seeds.device, generator).unbind(0) if is_uniform else []
         goes_on: list[Tensor] = []
         if restart_prob > 0:
-            goes_on = uniforms(count, m, seeds.device, generator).add_(1 - restart_prob).to(home.dtype).unbind(0)
-        for step in range(count):
-            here, there = places[first + step], places[first + step + 1]
-            if len(draws) > 0:
-                went = step_uniformly(indptr, ends, indices, here, draws[step], there)
+            goes_on = (uniforms(count, m, seeds.device, generator) >= restart_prob).unbind(0)
+        for step, degree in enumerate(degrees.unbind(0)):
+            here, there, went = places[first + step], places[first + step + 1], flags[first + step]
+            if is_uniform:
+                found = step_uniformly(indptr, ends, indices, here, draws[step], degree, went)
             else:
-                went = step_by_pick(indptr, indices, edge_ids, here, prob, exclusion, generator, there)
-            if len(goes_on) > 0:
-                torch.addcmul(home, there.sub_(home), goes_on[step], out=there)
-                went = goes_on[step] if went is None else went.mul_(goes_on[step])
-            if went is not None:
-                if followed is None:
-                    followed = torch.ones_like(trace[1:], dtype=torch.uint8)
-                followed[first + step].copy_(went)
+                found = step_with_options(indptr, indices, edge_ids, here, prob, exclusion, generator, went)
+            torch.where(went, found, here, out=there)
+            if restart_prob > 0:
+                torch.where(goes_on[step], there, home, out=there)
+                went.bitwise_and_(goes_on[step])
+        if int(degrees.min()) < 0:
+            raise ValueError("the graph has broken pointers: they must never fall")
     check_ids(trace.view(-1), ends.size(0), "the graph's indices")
-    return trace, followed
+    return trace, moved
 
 
 def step_uniformly(
-    starts: Tensor, ends: Tensor, indices: Tensor, here: Tensor, draw: Tensor, there: Tensor
-) -> Tensor | None:
-    """Writes a random neighbour to `there`. Returns 1 for each walker that has one, or None if all do."""
+    starts: Tensor, ends: Tensor, indices: Tensor, here: Tensor, draw: Tensor, degree: Tensor, went: Tensor
+) -> Tensor:
+    """A random neighbour of each of `here`. Fills in `degree`, and `went` with whether there is one."""
     if not here.is_cpu:  # only the CPU's gathers check their indices
         check_ids(here, ends.size(0), "the graph's indices")
         ranges_of(starts, indices.size(0), here)
     start = starts.index_select(0, here)
-    degree = ends.index_select(0, here).sub_(start)
-    position = start.add_(draw.mul_(degree).to(start.dtype))
-    lowest = int(degree.min())
-    if lowest > 0:
-        torch.index_select(indices, 0, position, out=there)
-        return None
-    if lowest < 0:
-        raise ValueError("the graph has broken pointers: they must never fall")
-    went = degree.sign_()
-    torch.addcmul(here, indices.index_select(0, position.mul_(went)).sub_(here), went, out=there)
-    return went
+    went.copy_(torch.index_select(ends, 0, here, out=degree).sub_(start))
+    # Multiplying by the flag sends a dead end to position 0, as its own may be past the last edge.
+    return indices.index_select(0, start.add_(draw.mul_(degree).to(start.dtype)).mul_(went))
 
 
-def step_by_pick(
+def step_with_options(
     indptr: Tensor,
     indices: Tensor,
     edge_ids: Tensor | None,
@@ -105,15 +97,22 @@ def step_by_pick(
     prob: Tensor | None,
     exclusion: Exclusion | None,
     generator: Generator | None,
-    there: Tensor,
-) -> Tensor | None:
+    went: Tensor,
+) -> Tensor:
     """`step_uniformly`, with weights or excluded edges."""
-    start, degree = ranges_of(indptr, indices.size(0), here)
+    num_nodes, num_edges = indptr.size(0) - 1, indices.size(0)
+    start, degree = ranges_of(indptr, num_edges, here)
+    if prob is not None and exclusion is None and num_edges > 0:
+        row = torch.arange(here.size(0), device=here.device)
+        rows_start, rows_degree = start, degree
+        if int(degree.sum()) > 65536 + 64 * here.size(0):  # walkers crowd on hubs, so read each row once
+            distinct, row = number_nodes(here, row[:0], num_nodes, None)
+            rows_start, rows_degree = ranges_of(indptr, num_edges, distinct)
+        chosen = choose_weighted(rows_start, rows_degree, row, prob, edge_ids, generator)
+        if chosen is not None:
+            went.copy_(chosen[1])
+            return gather_neighbors(indices, chosen[0], num_nodes)
     pick = pick_in_ranges(here.long(), start, degree, 1, True, prob, edge_ids, exclusion, generator)
-    found = gather_neighbors(indices, pick.positions, indptr.size(0) - 1)
-    if found.size(0) == here.size(0):
-        there.copy_(found)
-        return None
-    went = pick.indptr.diff()
-    there.copy_(here).masked_scatter_(went > 0, found)
-    return went
+    found = gather_neighbors(indices, pick.positions, num_nodes)
+    went.copy_(pick.indptr.diff())
+    return torch.constant_pad_nd(found, [0, 1]).index_select(0, pick.indptr[:-1])

@@ -35,22 +35,22 @@ def induced_subgraph(graph: Any, nodes: ArrayLike, exclude: ArrayLike | None = N
     >>> sub.node_ids.tolist(), sub.seed_index.tolist(), sub.edge_ids.tolist(), sub.edge_index.tolist()
     ([3, 0, 2], [0, 1, 0, 2], [2], [[2], [0]])
     """
-    return _with_data(graph, _extract(graph, nodes, "nodes", 0, exclude, "in"))
+    return _with_data(graph, _extract(graph, nodes, "nodes", None, exclude, "in"))
 
 
 def khop_subgraph(
     graph: Any, seeds: ArrayLike, hops: int, exclude: ArrayLike | None = None, edge_dir: str = "in"
 ) -> Subgraph:
-    """The subgraph induced by the seeds and all nodes within `hops` of them, in order of distance.
+    """The subgraph induced by the seeds and all nodes within `hops` of them, in order of id.
 
     With "in", those are the nodes that can reach a seed; with "out", those that a seed can reach.
     Either way the edges keep their direction. Edges in `exclude` are neither followed nor kept.
 
     >>> path = Graph.from_edges([0, 1, 2], [1, 2, 3])
     >>> khop_subgraph(path, [2], 2).node_ids.tolist(), khop_subgraph(path, [2], 2, edge_dir="out").node_ids.tolist()
-    ([2, 1, 0], [2, 3])
+    ([0, 1, 2], [2, 3])
     """
-    return _with_data(graph, _extract(graph, seeds, "seeds", hops, exclude, edge_dir))
+    return _with_data(graph, _extract(graph, seeds, "seeds", as_int(hops, "hops"), exclude, edge_dir))
 
 
 def subgraph_blocks(
@@ -79,7 +79,7 @@ def subgraph_blocks(
     if as_steps(walk_length, "walk_length") > 0:
         walks = random_walks(graph, seeds, walk_length, exclude=exclude, edge_dir=edge_dir, generator=generator)
         nodes = walks.nodes.t().flatten()
-    sub = _extract(graph, nodes, "seeds", hops, exclude, edge_dir)
+    sub = _extract(graph, nodes, "seeds", as_int(hops, "hops"), exclude, edge_dir)
     return [
         make_block(
             adjacency,
@@ -93,15 +93,21 @@ def subgraph_blocks(
     ]
 
 
-def _extract(graph: Any, seeds: ArrayLike, name: str, hops: int, exclude: ArrayLike | None, edge_dir: str) -> Subgraph:
+def _extract(
+    graph: Any, seeds: ArrayLike, name: str, hops: int | None, exclude: ArrayLike | None, edge_dir: str
+) -> Subgraph:
     """The structure and the ids, without weights or data."""
     _refuse_store(graph)
     adjacency, followed = oriented(graph, edge_dir)
     topology, device = adjacency.topology, adjacency.device
     seeds = as_ids(seeds, name, device, mask_of=topology.num_dst)
-    hops = min(as_int(hops, "hops"), topology.num_dst)
     kept = topology.indptr, topology.indices, topology.edge_ids, excluded_positions(exclude, topology)
-    reached = hops, followed.indptr, followed.indices, excluded_positions(exclude, followed) if hops else None
+    reached = (
+        hops and min(hops, topology.num_dst),
+        followed.indptr,
+        followed.indices,
+        excluded_positions(exclude, followed) if hops else None,
+    )
     check_range(seeds, name, topology.num_dst)
     with explaining(topology, seeds):
         indptr, indices, *ids = compiled(extract_subgraph)(*kept, seeds, *reached, node_table(topology.num_dst, device))

@@ -1,0 +1,53 @@
+"""One weighted draw per row, for walks. It sums pieces of a row, and looks into one piece only."""
+
+import torch
+from torch import Generator, Tensor
+
+from gnnpipe.kernels.ragged import pointers, row_of_entries
+from gnnpipe.kernels.windows import window_masks, windows_at
+
+
+def choose_weighted(
+    start: Tensor, degree: Tensor, row: Tensor, prob: Tensor, edge_ids: Tensor | None, generator: Generator | None
+) -> tuple[Tensor, Tensor] | None:
+    """For each range that `row` names: a position in proportion to `prob`, and whether there is one (else 0).
+
+    None if a weight is negative or a sum is not finite.
+    """
+    piece_ptr = pointers((degree - 1).clamp_min_(0).bitwise_right_shift_(5).add_(1))  # of 32; an empty row has one
+    owner = row_of_entries(piece_ptr, int(piece_ptr[-1]))
+    skipped = torch.arange(owner.size(0), device=row.device).sub_(piece_ptr.index_select(0, owner)).mul_(32)
+    first = skipped + start.index_select(0, owner)
+    count = (degree.index_select(0, owner) - skipped).clamp_max_(32)
+    sums: list[Tensor] = []
+    for some_first, some_count in zip(first.split(8192), count.split(8192)):
+        weights = read_pieces(prob, edge_ids, some_first, some_count)
+        if not float(weights.min()) >= 0:
+            return None
+        sums.append(weights.sum(1))
+    mass = torch.cat(sums).double()
+    total = mass.new_zeros([start.size(0)]).scatter_add_(0, owner, mass)
+    if not float(total.max()) < float("inf"):
+        return None
+    # As integer shares of their row, the pieces of all rows fit in one exact running sum.
+    running = pointers(mass.div_(total.index_select(0, owner)).nan_to_num_(0.0).mul_(2.0**40).ceil_().long())
+    bounds = running.index_select(0, piece_ptr)
+    low, size = bounds.index_select(0, row), bounds.diff().index_select(0, row)
+    draws = torch.rand([2, row.size(0)], generator=generator, dtype=torch.float64, device=row.device)
+    piece = torch.searchsorted(running[1:-1], draws[0].mul_(size).long().add_(low), right=True)
+    first = first.index_select(0, piece)
+    within = read_pieces(prob, edge_ids, first, count.index_select(0, piece)).cumsum(1, dtype=torch.float64)
+    offset = torch.searchsorted(within / within[:, 31:], draws[1].unsqueeze(1), right=True)
+    is_found = size > 0
+    return first.add_(offset.view(-1)).mul_(is_found), is_found
+
+
+def read_pieces(prob: Tensor, edge_ids: Tensor | None, first: Tensor, count: Tensor) -> Tensor:
+    """[m, 32] float: `count` weights from position `first` on, then zeros."""
+    if edge_ids is None:
+        weights = windows_at(prob, first, 32)
+    else:
+        weights = prob.index_select(0, windows_at(edge_ids, first, 32).view(-1)).view(-1, 32)
+    if weights.dtype != torch.float64:
+        weights = weights.float()
+    return weights.mul_(window_masks(count, 32, 1, 0, weights))
