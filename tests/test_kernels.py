@@ -30,11 +30,10 @@ def test_compiled_and_plain_kernels_agree_with_and_without_scratch(device, optio
 
 def test_the_network_sorts_every_width(device):
     for width in [*range(1, 42), 64, 65, 100, 257]:
-        for columns in (20_000 // width + 8, 128 * min(width, 41)):
-            keys = torch.randint(3 * width, (width, columns), dtype=torch.int32, device=device)
-            expected = keys.sort(0).values
-            sort_columns(keys)
-            assert keys.equal(expected), width
+        keys = torch.randint(3 * width, (width, 20_000 // width + 8), dtype=torch.int32, device=device)
+        expected = keys.sort(0).values
+        sort_columns(keys)
+        assert keys.equal(expected), width
 
 
 @given(st.lists(st.integers(0, 15)), st.lists(st.integers(0, 15), max_size=5), st.sampled_from([1, 2**58]))

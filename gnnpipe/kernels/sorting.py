@@ -25,53 +25,30 @@ def sort_rows(
     bound += num_labels << bits
     rider = narrowest(rider, bound)
     keys = torch.add(rider, narrowest(labels, bound), alpha=1 << bits)
-    pieces: list[Tensor] = []
-    for tile in to_tiles(tiling, keys, bound)[1]:
-        pieces += sorted_pieces(tile)
+    array, tiles = to_tiles(tiling, keys, bound)
+    for tile in tiles:
+        sort_columns(tile)
     floor = rider - (1 << (bits - 1))
-    keys = from_tiles(tiling, pieces[0] if len(pieces) == 1 else torch.cat(pieces), keys).sub_(floor)
+    keys = from_tiles(tiling, array, keys).sub_(floor)
     rider = floor.add_(keys & ((1 << bits) - 1))
     return keys.bitwise_right_shift_(bits), rider if direct else positions.index_select(0, rider)
 
 
 def sort_columns(keys: Tensor) -> None:
     """Sorts each column of a contiguous [width, m] tile in place."""
-    keys.copy_(torch.cat(sorted_pieces(keys)).view_as(keys))
-
-
-def sorted_pieces(keys: Tensor) -> list[Tensor]:
-    """A contiguous [width, m] tile with each column sorted, as flat pieces. It may overwrite `keys`."""
     width, m = keys.size(0), keys.size(1)
-    # A stage of the network takes as long to call as 1,000 steps of torch's sort take to run.
-    if m < 8 or width * m < 1000 * (bit_length(width - 1) + 1):
-        return [keys.sort(0)[0].view(-1)]
-    if width > 12 and m < 128 * width:
-        spare = keys.new_empty([width // 2 * m])
-        for first, run, distance in network_stages(width):
-            exchange_runs(keys, spare, first, run, distance)
-        return [keys.view(-1)]
-    # A pair of slots at a time takes more calls, but stays in the cache and swaps buffers instead of copying.
-    slots, spare = list(keys.unbind(0)), keys.new_empty([m])
-    for first, run, distance in network_stages(width):
-        for i in range(width - distance):
-            if (i & run) == first:
-                lower, upper = slots[i], slots[i + distance]
-                slots[i] = torch.minimum(lower, upper, out=spare)
-                torch.maximum(lower, upper, out=upper)
-                spare = lower
-    return slots
-
-
-def network_stages(width: int) -> list[tuple[int, int, int]]:
-    """Batcher's merge exchange (Knuth, Algorithm 5.2.2M), as the arguments of `exchange_runs`."""
     bits = bit_length(width - 1)
-    stages: list[tuple[int, int, int]] = []
+    # A stage of the network takes as long to call as 1,000 steps of torch's sort take to run.
+    if m < 8 or width * m < 1000 * (bits + 1):
+        keys.copy_(keys.sort(0)[0])
+        return
+    spare = keys.new_empty([width // 2 * m])
+    # Batcher's merge exchange (Knuth, Algorithm 5.2.2M), on all columns at once.
     for level in range(bits):
         run = 1 << (bits - 1 - level)
-        stages.append((0, run, run))
+        exchange_runs(keys, spare, 0, run, run)
         for step in range(level):
-            stages.append((run, run, (1 << (bits - 1 - step)) - run))
-    return stages
+            exchange_runs(keys, spare, run, run, (1 << (bits - 1 - step)) - run)
 
 
 def exchange_runs(keys: Tensor, spare: Tensor, first: int, run: int, distance: int) -> None:

@@ -31,7 +31,7 @@ def make_tilings(count: Tensor, indptr: Tensor, shortest: int, longest: int) -> 
     if total == 0:
         return tilings
     # Runs of a bounded size stay in the cache. Wide tiles take more calls, so their runs are longer.
-    runs = -(-total // min(131072 + 4096 * longest, 393216))
+    runs = -(-total // min(262144 + 8192 * longest, 786432))
     if runs == 1:
         return [tile_run(count, indptr, 0, 0, total, shortest, longest)]
     cuts = torch.searchsorted(indptr, torch.arange(runs, device=indptr.device) * -(-total // runs))
