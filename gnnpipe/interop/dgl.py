@@ -12,7 +12,7 @@ from gnnpipe.batching import batch, pack_edges
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.interop.parts import as_validated, check_within_graphs, edge_data
+from gnnpipe.interop.parts import as_validated, check_pointers, edge_data, graph_of_edges, pack_typed
 from gnnpipe.kernels.ragged import pointers
 from gnnpipe.topology import Topology
 
@@ -41,7 +41,8 @@ def from_dgl(graph: Any, weight: str | None = None) -> Any:
     if weight is not None and not weights:
         present = sorted({key for data in edata.values() for key in data})
         raise ValueError(f"weight is {weight!r}, but the graph's edge data are {present}")
-    edges = {relation: graph.edges(etype=relation, order="eid") for relation in edata}
+    listed = graph.formats("coo")  # one that is confined to rows cannot list its edges by id
+    edges = {relation: listed.edges(etype=relation, order="eid") for relation in edata}
     for relation, values in weights.items():  # DGL's own layers take [num_edges, 1] too
         flat = values.squeeze(1) if values.dim() == 2 else values
         weights[relation] = as_edge_values(flat, f"edata[{weight!r}]", len(edges[relation][0]), graph.device)
@@ -53,14 +54,16 @@ def from_dgl(graph: Any, weight: str | None = None) -> Any:
         return _block(graph, *edges[_EDGE], weights.get(_EDGE), edata[_EDGE])
     ndata = {kind: dict(graph.nodes[kind].data) for kind in graph.ntypes}
     if not is_plain:
-        if graph.batch_size > 1:
-            return from_dgl(dgl.unbatch(graph), weight)
-        return HeteroGraph.from_edges(edges, {kind: graph.num_nodes(kind) for kind in ndata}, weights, ndata, edata)
+        whole = HeteroGraph.from_edges(edges, {kind: graph.num_nodes(kind) for kind in ndata}, weights, ndata, edata)
+        if graph.batch_size == 1:
+            return whole
+        return pack_typed(whole, {kind: pointers(graph.batch_num_nodes(kind)) for kind in ndata}, "graph")
     src, dst = edges[_EDGE]
     if graph.batch_size == 1:
         return Graph.from_edges(src, dst, graph.num_nodes(), weights.get(_EDGE), ndata[_NODE], edata[_EDGE])
     node_ptr = pointers(graph.batch_num_nodes())
-    check_within_graphs(torch.stack([src, dst]), node_ptr, graph.num_nodes(), "graph")
+    check_pointers(node_ptr, graph.num_nodes(), "graph")
+    graph_of_edges(torch.stack([src, dst]), node_ptr, node_ptr, "graph")
     return pack_edges(src, dst, node_ptr, weights.get(_EDGE), ndata[_NODE], edata[_EDGE], None)
 
 

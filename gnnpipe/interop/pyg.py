@@ -13,7 +13,7 @@ from gnnpipe.batching import Batch, batch, pack_edges
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.interop.parts import as_validated, check_within_graphs, edge_data, side_by_side
+from gnnpipe.interop.parts import as_validated, check_pointers, edge_data, graph_of_edges, pack_typed, side_by_side
 from gnnpipe.interop.pyg_stores import PLAIN, count_nodes, label, read_edges, stores_of
 from gnnpipe.joining import join_fields, join_weights, pointers_of
 from gnnpipe.kernels.ragged import row_of_entries
@@ -61,9 +61,10 @@ def from_pyg(
 
     choice = _Choice(_as_names(ndata, "ndata"), _as_names(edata, "edata"), _as_names(gdata, "gdata"), weight)
     if isinstance(data, PygBatch):
-        if isinstance(data, HeteroData):
-            return from_pyg(data.to_data_list(), *choice)
-        return _pack(_read(data, "data", choice, is_batch=True), data.ptr)
+        parts = _read(data, "data", choice, is_batch=True)
+        if PLAIN in parts.edges:
+            return _pack(parts, data.ptr)
+        return pack_typed(_as_graph(parts, "data"), {kind: data[kind].ptr for kind in parts.num_nodes}, "data")
     if isinstance(data, (Data, HeteroData)):
         return _as_graph(_read(data, "data", choice), "data")
     if not (isinstance(data, Iterable) or hasattr(data, "__len__")) or isinstance(data, (Tensor, Mapping, str)):
@@ -170,7 +171,8 @@ def _has_its_rows(parts: _Parts) -> bool:
 def _pack(parts: _Parts, node_ptr: Tensor) -> Batch:
     """A batch that PyG has joined already."""
     edges, weight = parts.edges[PLAIN], parts.weight[PLAIN]
-    check_within_graphs(edges, node_ptr, parts.num_nodes[None], "data")
+    check_pointers(node_ptr, parts.num_nodes[None], "data")
+    graph_of_edges(edges, node_ptr, node_ptr, "data")
     if weight is not None:
         as_edge_values(weight, "weight", edges.shape[1], edges.device)
     return pack_edges(edges[0], edges[1], node_ptr, weight, parts.ndata[None], parts.edata[PLAIN], parts.gdata)

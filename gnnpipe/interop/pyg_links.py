@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.arrays import ArrayLike, as_tensor, check_range
-from gnnpipe.interop.pyg_loader import SubgraphLoader, per_item
+from gnnpipe.interop.pyg_loader import Request, SubgraphLoader, per_item
 from gnnpipe.interop.pyg_sampler import CPU, SubgraphSampler, as_times
 from gnnpipe.interop.pyg_stores import PLAIN, as_edge_index, label, read_edges, stores_of
 from gnnpipe.kernels.ragged import pointers
@@ -73,12 +73,13 @@ class LinkNeighborLoader(SubgraphLoader):
                 raise ValueError("triplet neg_sampling has no use for edge_label; drop it, or sample in binary mode")
             if self.labels is not None and self.labels.numel() > 0 and self.labels.min() == 0:
                 self.labels = self.labels + 1  # 0 is for the negatives
+        self.seeds_per_input = 2 + (0 if self.neg_sampling is None else math.ceil(2 * self.neg_sampling.amount))
         super().__init__(data, subgraphs, count, transform, **options)
 
     def identity(self) -> list[Tensor]:
         return [self.pairs]
 
-    def make_batch(self, index: Tensor, generator: Generator) -> Any:
+    def request(self, index: Tensor, generator: Generator) -> Request:
         count, negatives = index.shape[0], self.neg_sampling
         is_triplet = negatives is not None and negatives.is_triplet()
         ends = [end.index_select(0, index) for end in self.pairs]
@@ -95,10 +96,6 @@ class LinkNeighborLoader(SubgraphLoader):
             labels = torch.ones(count, device=CPU) if labels is None else labels
             labels = torch.cat([labels, labels.new_zeros(extra, *labels.shape[1:])])
         seeds, (src, dst) = self._as_seeds(ends)
-        seed_times = {} if time is None else self._by_type(times)
-        found = self.subgraphs.sample(seeds, seed_times, generator)
-        for owner in found.batch.values():
-            owner.remainder_(count)
         extras: dict[Any, dict[str, Any]] = {kind: {} for kind in self.kinds}
         extras[self.relation] = about_edges = {"input_id": self.input_ids(index)}
         if is_triplet:
@@ -108,7 +105,7 @@ class LinkNeighborLoader(SubgraphLoader):
             about_edges.update(dict.fromkeys(["edge_label_index", "edge_label_time"]))  # `data` may have its own
         else:
             about_edges.update(edge_label_index=torch.stack([src, dst]), edge_label=labels, edge_label_time=times[0])
-        return self.assemble(found, extras)
+        return Request(seeds, {} if time is None else self._by_type(times), extras)
 
     def _by_type(self, ends: list[Any]) -> dict[Any, Tensor]:
         src_kind, dst_kind = self.kinds

@@ -4,7 +4,8 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -35,11 +36,19 @@ _WITHOUT_EFFECT = {
 }
 
 
+class Request(NamedTuple):
+    seeds: dict[Any, Tensor]  # by node type
+    times: dict[Any, Tensor]  # beside the seeds; empty unless the sample is temporal
+    extras: dict[Any, dict[str, Any]]  # the batch's further attributes, by node type or relation
+
+
 class SubgraphLoader(Loader[Any]):
     """What both of PyG's loaders share: the options of a `DataLoader`, and a subgraph's share of `data`.
 
     As in PyG, attributes are read from `self.data` for each batch, and the edges only once.
     """
+
+    seeds_per_input = 1
 
     def __init__(
         self,
@@ -76,6 +85,7 @@ class SubgraphLoader(Loader[Any]):
         self.is_trained = any(
             getattr(x, "requires_grad", False) is True for store in data.stores for x in store.values()
         )
+        self.batches_per_task = subgraphs.batches_per_pass(self.batch_size * self.seeds_per_input)
         self._buffers: defaultdict[tuple[Any, str], Buffers] = defaultdict(Buffers)
 
     def _order(self, epoch: int) -> np.ndarray[Any, Any]:
@@ -90,22 +100,45 @@ class SubgraphLoader(Loader[Any]):
         check_range(ids, name, len(self.dataset), "inputs")
         return ids
 
+    def request(self, index: Tensor, generator: Generator) -> Request:
+        """What to sample for the inputs at `index`."""
+        raise NotImplementedError
+
+    def make_batches(self, indexes: list[Tensor], generator: Generator) -> list[Callable[[], Any]]:
+        """Small batches are sampled together, but each is put together only when its turn comes."""
+        seeds, times, extras = zip(*(self.request(index, generator) for index in indexes), strict=True)
+        subgraphs = self.subgraphs.sample(list(seeds), list(times), generator)
+        if self.seeds_per_input > 1:  # the ends of a link and of its negatives count as one in `batch`
+            for index, found in zip(indexes, subgraphs, strict=True):
+                for seed in found.batch.values():
+                    seed.remainder_(index.shape[0])
+        makers: list[Any] = [partial(self._assemble, *parts) for parts in zip(subgraphs, extras, strict=True)]
+        if self.batches_per_task > 1:
+            return makers
+        batch = makers[0]()
+        return [lambda: batch]
+
     def __iter__(self) -> Iterator[Any]:
+        return self._finished(super().__iter__())
+
+    def _finished(self, makers: Any) -> Iterator[Any]:
+        with closing(makers):
+            yield from map(self._finish, makers)
+
+    def _finish(self, maker: Callable[[], Any]) -> Any:
         # A transform runs in the loop's own thread: it need not be thread-safe, and may use torch's generator.
-        batches = super().__iter__()
-        return batches if self.transform is None else _transformed(batches, self.transform)
+        return maker() if self.transform is None else self.transform(maker())
 
     def __call__(self, index: ArrayLike) -> Any:
         """The batch of the inputs at `index`."""
-        batch = self.make_batch(self._as_index(index, "index"), torch.default_generator)
-        return batch if self.transform is None else self.transform(batch)
+        return self._finish(self.make_batches([self._as_index(index, "index")], torch.default_generator)[0])
 
     def enable_cpu_affinity(self, loader_cores: Any = None) -> AbstractContextManager[None]:
         """There are no worker processes to pin."""
         return nullcontext()
 
-    def assemble(self, found: Subgraph, extras: dict[Any, dict[str, Any]]) -> Any:
-        """A copy of `data` cut down to the subgraph. `extras` are further attributes, by node type or relation."""
+    def _assemble(self, found: Subgraph, extras: dict[Any, dict[str, Any]]) -> Any:
+        """A copy of `data` cut down to the subgraph."""
         from torch_geometric.loader.utils import index_select
 
         data = self.data
@@ -219,12 +252,11 @@ class NeighborLoader(SubgraphLoader):
     def identity(self) -> list[Tensor]:
         return [self.seeds]
 
-    def make_batch(self, index: Tensor, generator: Generator) -> Any:
+    def request(self, index: Tensor, generator: Generator) -> Request:
         times = {} if self.times is None else {self.kind: self.times.index_select(0, index)}
-        found = self.subgraphs.sample({self.kind: self.seeds.index_select(0, index)}, times, generator)
         seed_time = times[self.kind] if self.has_input_time else None
         extras = {"input_id": self.input_ids(index), "seed_time": seed_time, "batch_size": index.shape[0]}
-        return self.assemble(found, {self.kind: extras})
+        return Request({self.kind: self.seeds.index_select(0, index)}, times, {self.kind: extras})
 
 
 def per_item(values: Tensor, name: str, num_items: int) -> Tensor:
@@ -240,8 +272,3 @@ def _split_input_nodes(input_nodes: Any, num_nodes: dict[Any, int]) -> tuple[Any
     if not (isinstance(pair, (tuple, list)) and len(pair) == 2 and isinstance(pair[0], str) and pair[0] in num_nodes):
         raise ValueError(f"input_nodes must be a node type or a pair (type, ids); data's types are {list(num_nodes)}")
     return pair[0], pair[1]
-
-
-def _transformed(batches: Any, transform: Callable[[Any], Any]) -> Iterator[Any]:
-    with closing(batches):
-        yield from map(transform, batches)

@@ -1,6 +1,6 @@
 """Samples merged subgraphs of a `Data` or `HeteroData`, as PyG's `NeighborSampler` does: on the CPU."""
 
-from collections.abc import Mapping
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,14 @@ from torch import Generator, Tensor
 from gnnpipe.arrays import as_edge_values, as_integers, check_range, check_rows
 from gnnpipe.interop.pyg_stores import PLAIN, count_nodes, label, read_edges, stores_of
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.merged import group_edges, sample_merged
+from gnnpipe.kernels.merged import group_edges, id_bound, sample_merged
 from gnnpipe.sampling.arguments import as_fanout, check_flag, check_prob
 from gnnpipe.sampling.scratch import node_table
 
 CPU = torch.device("cpu")
+
+_EDGES_PER_PASS = 2**18
+_MOST_BATCHES_PER_PASS = 32
 
 
 @dataclass
@@ -82,53 +85,71 @@ class SubgraphSampler:
             rows = group_edges(src, dst, times, self.num_nodes[src_kind], self.num_nodes[dst_kind])
             self.relations[relation] = (kinds.index(src_kind), kinds.index(dst_kind), *rows, prob)
 
-    def sample(self, seeds: Mapping[Any, Tensor], times: Mapping[Any, Tensor], generator: Generator | None) -> Subgraph:
-        """Around int64 `seeds` that are in range. A temporal sample needs `times` for each of their types."""
-        seed_time = torch.cat([times[kind] for kind in self.num_nodes if kind in times]) if times else None
-        found = self._expand(seeds, self.fanouts, seed_time, generator)
-        if self.disjoint:
-            for kind, ids in found.nodes.items():
-                found.batch[kind] = ids // max(self.num_nodes[kind], 1)
-                ids.sub_(found.batch[kind], alpha=self.num_nodes[kind])
-        if self.subgraph_type == "induced":
-            return self._induced(found.nodes)
-        return _bidirectional(found) if self.subgraph_type == "bidirectional" else found
+    def batches_per_pass(self, num_seeds: int) -> int:
+        """How many batches to sample at once, by a rough estimate of a batch's edges."""
+        num_nodes = max(sum(self.num_nodes.values()), 1)
+        degrees = [relation[3].shape[0] / num_nodes for relation in self.relations.values()]
+        frontier = total = float(num_seeds)
+        for fanouts in self.fanouts:
+            frontier *= sum(
+                degree if k < 0 else k if self.replace else min(k, degree)
+                for k, degree in zip(fanouts, degrees, strict=False)
+            )
+            total += frontier
+        # A pass has a fixed cost per relation.
+        fitting = min(int(_EDGES_PER_PASS * math.sqrt(len(degrees)) / total), _MOST_BATCHES_PER_PASS)
+        return fitting if fitting >= 4 and self.fanouts else 1
+
+    def sample(
+        self, seeds: list[dict[Any, Tensor]], times: list[dict[Any, Tensor]], generator: Generator | None
+    ) -> list[Subgraph]:
+        """For each batch of int64 `seeds`, which are in range. A temporal sample needs `times` beside them."""
+        pieces = [of_batch[kind] for of_batch in times for kind in self.num_nodes if kind in of_batch]
+        relations = list(self.relations.values())
+        found = self._expand(relations, self.fanouts, seeds, torch.cat(pieces) if pieces else None, generator)
+        if self.subgraph_type == "directional":
+            return found
+        return [
+            self._induced(each.nodes) if self.subgraph_type == "induced" else _bidirectional(each) for each in found
+        ]
 
     def _expand(
         self,
-        seeds: Mapping[Any, Tensor],
+        relations: list[Any],
         fanouts: list[list[int]],
+        seeds: list[dict[Any, Tensor]],
         seed_time: Tensor | None,
         generator: Generator | None,
-        weighted: bool = True,
-    ) -> Subgraph:
-        relations = [relation if weighted else (*relation[:-1], None) for relation in self.relations.values()]
+    ) -> list[Subgraph]:
         counts = list(self.num_nodes.values())
-        none = next(iter(seeds.values()))[:0]
-        nodes, edge_index, edge_ids, nodes_per_hop, edges_per_hop = compiled(sample_merged)(
+        none = torch.empty(0, dtype=torch.int64, device=CPU)
+        nodes, edges = compiled(sample_merged)(
             relations,
             fanouts,
             counts,
-            [seeds.get(kind, none) for kind in self.num_nodes],
+            [[of_batch.get(kind, none) for kind in self.num_nodes] for of_batch in seeds],
             self.replace,
             self.disjoint,
             seed_time,
             self.recent,
-            None if self.disjoint else node_table(max(counts), CPU),
+            None if self.disjoint else node_table(id_bound(max(counts), len(seeds)), CPU),
             generator,
         )
-        return Subgraph(
-            dict(zip(self.num_nodes, nodes, strict=True)),
-            dict(zip(self.relations, edge_index, strict=True)),
-            dict(zip(self.relations, edge_ids, strict=True)),
-            {},
-            dict(zip(self.num_nodes, nodes_per_hop, strict=True)),
-            dict(zip(self.relations, edges_per_hop, strict=True)),
-        )
+        found = [Subgraph({}, {}, {}, {}, {}, {}) for _ in seeds]
+        for kind, parts in zip(self.num_nodes, nodes, strict=True):
+            for subgraph, part in zip(found, parts, strict=True):
+                subgraph.nodes[kind], seed, subgraph.nodes_per_hop[kind] = part
+                if self.disjoint:
+                    subgraph.batch[kind] = seed
+        for key, parts in zip(self.relations, edges, strict=True):
+            for subgraph, part in zip(found, parts, strict=True):
+                subgraph.edge_index[key], subgraph.edge_ids[key], subgraph.edges_per_hop[key] = part
+        return found
 
     def _induced(self, nodes: dict[Any, Tensor]) -> Subgraph:
         """One more hop over every edge, of which those stay that lead to no new node."""
-        around = self._expand(nodes, [[-1] * len(self.relations)], None, None, weighted=False)
+        unweighted = [(*relation[:-1], None) for relation in self.relations.values()]
+        (around,) = self._expand(unweighted, [[-1] * len(unweighted)], [nodes], None, None)
         induced = Subgraph(nodes, {}, {}, {}, {}, {})
         for relation, edge_index in around.edge_index.items():
             inside = (edge_index[0] < len(nodes[relation[0]])).nonzero().view(-1)

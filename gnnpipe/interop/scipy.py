@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from gnnpipe.interop.parts import as_validated
 from gnnpipe.graph import Graph
+from gnnpipe.interop.parts import as_validated
 
 
 def from_scipy(matrix: Any, rows: str = "src") -> Graph:

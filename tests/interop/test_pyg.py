@@ -1,0 +1,210 @@
+import pytest
+import torch
+from hypothesis import given
+
+import gnnpipe
+from gnnpipe.interop import from_pyg, to_pyg
+from tests.graphs import contents, graphs
+from tests.interop.inputs import (
+    RELATIONS,
+    as_graphs,
+    assert_same_training,
+    peer,
+    triples,
+    triples_of,
+    typed_contents,
+    typed_graph,
+)
+
+pyg = peer("torch_geometric")
+Batch, Data = pyg.data.Batch, pyg.data.Data
+
+NAMES = {"ndata": ["x"], "edata": ["edge_attr"], "gdata": ["y"]}
+ONE_WAY = torch.tensor([[2, 0, 1], [0, 1, 0]])
+
+
+def as_data_list(collection):
+    return [Data(x, pairs, edge_attr, y[None]) for pairs, x, edge_attr, y in collection]
+
+
+@given(graphs())
+def test_graphs_go_there_and_back(device, graph):
+    data = to_pyg(graph.to(device))
+    assert data.validate()
+    assert (data.num_nodes, data.edge_index.tolist()) == (graph.num_nodes, graph.edge_index.tolist())
+    weight = "edge_weight" if "edge_weight" in data else None
+    assert contents(from_pyg(data, ["x"], ["e"], ["y"], weight)) == contents(graph)
+
+
+def test_attributes_are_placed_by_the_caller_alone():
+    data = Data(edge_index=ONE_WAY, x=torch.rand(3), edge_attr=torch.rand(3), y=torch.rand(3))  # as many nodes as edges
+    with pytest.raises(ValueError, match=r"\['x', 'edge_attr', 'y'\].*ndata="):
+        from_pyg(data)
+    graph = from_pyg(data, ndata=["edge_attr"], edata=["x"], gdata=["y"])
+    assert [list(fields) for fields in (graph.ndata, graph.edata, graph.gdata)] == [["edge_attr"], ["x"], ["y"]]
+    assert not from_pyg(data, ndata=[]).ndata
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+def test_adj_t_has_a_row_per_destination_in_every_layout(layout):
+    matrix = torch.tensor([[0, 2.0, 0], [0, 0, 3], [5, 7, 0]])
+    assert from_pyg(Data(adj_t=matrix.to_sparse(layout=layout))).adj.to_dense().equal(matrix)
+
+
+def test_pygs_edge_index_class_becomes_a_plain_tensor():
+    graph = from_pyg(Data(edge_index=pyg.EdgeIndex(ONE_WAY), num_nodes=4))
+    assert type(graph.topology.indices) is torch.Tensor
+    assert graph.edge_index.equal(ONE_WAY)
+
+
+def test_writing_to_the_edges_of_a_data_changes_no_graph():
+    graph = gnnpipe.Graph.from_edges(*ONE_WAY)
+    to_pyg(graph).edge_index.zero_()
+    assert graph.edge_index.equal(ONE_WAY)
+
+
+def test_batches_equal_pygs(collection):
+    members = as_data_list(collection)
+    theirs, ours = Batch.from_data_list(members), gnnpipe.batch(as_graphs(collection))
+    made = to_pyg(ours)
+    assert made.num_graphs == theirs.num_graphs
+    assert all(made[key].equal(value) for key, value in theirs)
+    for back in (from_pyg(theirs, **NAMES), from_pyg(members, **NAMES), from_pyg(made, **NAMES)):
+        assert contents(back) == contents(ours)
+        assert (back.node_ptr.tolist(), back.edge_ptr.tolist()) == (ours.node_ptr.tolist(), ours.edge_ptr.tolist())
+
+
+def test_a_data_set_is_packed_with_its_subset_and_transform():
+    dataset = pyg.datasets.FakeDataset(6, 8, 2, 3, transform=pyg.transforms.Constant())[[4, 1]]
+    packed = from_pyg(dataset, ndata=["x"], gdata=["y"], weight="edge_weight" if "edge_weight" in dataset[0] else None)
+    assert packed.ndata["x"].equal(torch.cat([data.x for data in dataset]))
+    assert packed.gdata["y"].equal(torch.cat([data.y for data in dataset]))
+    assert packed[1].edge_index.equal(dataset[1].edge_index)
+
+
+def test_full_fanout_blocks_hold_the_edges_that_pyg_finds(edges):
+    edge_index, num_nodes = edges
+    seeds = torch.randperm(num_nodes)[:20]
+    blocks = gnnpipe.sample_blocks(from_pyg(Data(edge_index=edge_index, num_nodes=num_nodes)), seeds, [-1, -1])
+    for hops, block in enumerate(reversed(blocks), 1):
+        nodes, found, _, mask = pyg.utils.k_hop_subgraph(seeds, hops, edge_index, num_nodes=num_nodes, directed=True)
+        assert triples_of(block).equal(triples(*found, mask.nonzero().view(-1)))
+        assert block.src_nodes.sort().values.equal(nodes)
+
+
+def make_layer(name):
+    layers = {
+        "SAGE": lambda: pyg.nn.SAGEConv(3, 3),
+        "GIN": lambda: pyg.nn.GINConv(torch.nn.Linear(3, 3), train_eps=True),
+        "GAT": lambda: pyg.nn.GATConv(3, 3),
+        "GINE": lambda: pyg.nn.GINEConv(torch.nn.Linear(3, 3)),
+        "GCN": lambda: pyg.nn.GCNConv(3, 3),
+    }
+    return layers[name]()
+
+
+def apply_ours(name, layer, x, edges):
+    if name in ("SAGE", "GIN"):
+        return layer(x, edges.adj)
+    return layer(x, edges.edge_index, *([edges.edata["edge_attr"]] if name == "GINE" else []))
+
+
+def apply_theirs(name, layer, x, data):
+    return layer(x, data.edge_index, *([data.edge_attr] if name == "GINE" else []))
+
+
+@pytest.mark.parametrize("name", ["SAGE", "GIN", "GAT", "GINE"])
+def test_pygs_layers_train_alike_on_our_blocks(name):
+    data = Data(torch.randn(50, 3), torch.randint(50, (2, 300)), torch.randn(300, 3))
+    seeds, model = torch.tensor([7, 3, 20]), torch.nn.ModuleList(make_layer(name) for _ in range(2))
+    blocks = gnnpipe.sample_blocks(from_pyg(data, edata=["edge_attr"]), seeds, [-1, -1])
+
+    def ours(x):
+        h = x[blocks[0].src_nodes]
+        for layer, block in zip(model, blocks, strict=True):
+            h = apply_ours(name, layer, (h, h[: block.num_dst]), block).tanh()
+        return h
+
+    def theirs(x):
+        for layer in model:
+            x = apply_theirs(name, layer, x, data).tanh()
+        return x[seeds]
+
+    assert_same_training(model, data.x, ours, theirs)
+
+
+@pytest.mark.parametrize("collection", ["generated"], indirect=True)
+@pytest.mark.parametrize("name", ["SAGE", "GIN", "GAT", "GINE", "GCN"])
+def test_pygs_layers_train_alike_on_our_batches(name, collection):
+    ours, theirs = gnnpipe.batch(as_graphs(collection)), Batch.from_data_list(as_data_list(collection))
+    layer = make_layer(name)
+    assert_same_training(
+        layer,
+        theirs.x,
+        lambda x: ours.pool(apply_ours(name, layer, x, ours), "mean"),
+        lambda x: pyg.nn.global_mean_pool(apply_theirs(name, layer, x, theirs), theirs.batch),
+    )
+
+
+def test_a_block_becomes_the_graph_of_its_sources():
+    graph = gnnpipe.Graph.from_edges(*ONE_WAY, weight=[1.0, 2.0, 3.0], edata={"e": [10, 11, 12]})
+    (data,) = to_pyg(gnnpipe.sample_blocks(graph, [1], [-1]))
+    assert (data.num_nodes, data.batch_size, data.n_id.tolist(), data.edge_index.tolist()) == (2, 1, [1, 0], [[1], [0]])
+    assert (data.e_id.tolist(), data.edge_weight.tolist(), data.e.tolist()) == ([1], [2], [11])
+
+
+def test_typed_graphs_and_batches_go_there_and_back():
+    members = [typed_graph() for _ in range(3)]
+    packed = gnnpipe.batch(members)
+    for ours, theirs in [
+        (members[0], to_pyg(members[0])),
+        (packed, Batch.from_data_list(to_pyg(members))),
+        (packed, to_pyg(packed)),
+    ]:
+        assert theirs["buys"].edge_index.equal(ours["buys"].edge_index)
+        assert typed_contents(from_pyg(theirs, weight="edge_weight")) == typed_contents(ours)
+    assert typed_contents(from_pyg(to_pyg(members), weight="edge_weight")) == typed_contents(packed)
+    assert to_pyg(packed)["item"].batch.equal(Batch.from_data_list(to_pyg(members))["item"].batch)
+
+
+def test_a_typed_layer_becomes_a_hetero_data():
+    graph = typed_graph()
+    (data,) = to_pyg(gnnpipe.sample_blocks(graph, {"user": [3, 1], "item": [2]}, [-1]))
+    assert data.batch_size_dict == {"user": 2, "item": 1, "tag": 0}
+    for relation in RELATIONS:
+        ends = [data[kind].n_id[ids] for kind, ids in zip(relation[::2], data[relation].edge_index, strict=True)]
+        assert torch.stack(ends).equal(graph[relation].edge_index[:, data[relation].e_id])
+
+
+def small(**attributes):
+    return Data(**{"edge_index": ONE_WAY, "num_nodes": 3, **attributes})
+
+
+def crossing_batch():
+    joined = Batch.from_data_list([small(), small()])
+    joined.edge_index[0, 1] = 5
+    return joined
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: from_pyg(ONE_WAY), TypeError, "not a Tensor"),
+        (lambda: from_pyg([]), ValueError, "empty"),
+        (lambda: from_pyg([small(), 4]), TypeError, r"data\[1\]"),
+        (lambda: from_pyg(small(), ndata="x"), TypeError, "list of attribute names"),
+        (lambda: from_pyg(small(), ndata=["x"]), ValueError, "ndata names 'x'"),
+        (lambda: from_pyg(small(), weight="w"), ValueError, "weight names 'w'"),
+        (lambda: from_pyg(small(name="a"), gdata=["name"]), TypeError, "data.name"),
+        (lambda: from_pyg(small(edge_index=ONE_WAY.t())), ValueError, r"\[3, 2\]"),
+        (lambda: from_pyg([small(num_nodes=2), small()]), IndexError, r"data\[0\].*is 2"),
+        (lambda: from_pyg([small(x=torch.ones(4)), small(x=torch.ones(2))], ["x"]), ValueError, r"data\[0\].*\[4\]"),
+        (lambda: from_pyg(crossing_batch()), ValueError, r"edge 1 of data joins its graphs \[1, 0\]"),
+        (lambda: to_pyg(gnnpipe.Graph.from_edges([0], [0], ndata={"y": [1]}, gdata={"y": 1})), ValueError, "'y'"),
+        (lambda: to_pyg(torch.ones(2, 3).to_sparse_csr()), ValueError, "square"),
+        (lambda: gnnpipe.sample_blocks(small(), [0], [1]), TypeError, "from_pyg"),
+    ],
+)
+def test_bad_input_is_named(call, error, words):
+    with pytest.raises(error, match=words):
+        call()

@@ -1,0 +1,321 @@
+"""The replacement loaders against PyG's own, where pyg-lib is installed, and against their rules everywhere."""
+
+import copy
+import itertools
+from collections import Counter
+
+import pytest
+import torch
+
+from gnnpipe import interop
+from gnnpipe.interop import LinkNeighborLoader, NeighborLoader
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.merged import sample_merged
+from tests.interop.inputs import NUM_NODES, RELATIONS, peer, typed_edges
+from tests.sampling_reference import evenly, fits
+
+pyg = peer("torch_geometric")
+Data, HeteroData = pyg.data.Data, pyg.data.HeteroData
+
+
+def plain(num_nodes=30, num_edges=90):
+    return Data(
+        x=torch.randn(num_nodes, 2),
+        edge_index=torch.randint(num_nodes, (2, num_edges)),
+        edge_attr=torch.randn(num_edges, 2),
+        y=torch.arange(num_nodes).numpy(),
+        time=torch.randint(9, (num_nodes,)),
+        edge_time=torch.randperm(num_edges),
+        name="plain",
+        whole=torch.ones(7),
+    )
+
+
+def typed():
+    data = HeteroData()
+    for kind, count in NUM_NODES.items():
+        data[kind].x = torch.randn(count, 2)
+    data["user"].time = torch.randint(9, (NUM_NODES["user"],))
+    for relation, edge_index in typed_edges().items():
+        data[relation].update({"edge_index": edge_index, "edge_attr": torch.randn(25), "edge_time": torch.randperm(25)})
+    return data
+
+
+def star(degree, **attributes):
+    """Edge i goes from node i + 1 to node 0."""
+    leaves = torch.arange(1, degree + 1)
+    return Data(edge_index=torch.stack([leaves, leaves * 0]), num_nodes=degree + 1, **attributes)
+
+
+def canonical(batch):
+    """Every attribute, as plain values that do not depend on the order of nodes within a hop, or of edges."""
+    is_typed = isinstance(batch, HeteroData)
+    node_stores = dict(batch.node_items()) if is_typed else {"": batch}
+    edge_stores = dict(batch.edge_items()) if is_typed else {("", "", ""): batch}
+    out, names = {}, {}
+    for kind, store in node_stores.items():
+        names[kind] = list(zip(store["n_id"].tolist(), store.get("batch", store["n_id"]).tolist(), strict=True))
+        counts = store.get("num_sampled_nodes", [len(names[kind])])
+        hops = [hop for hop, count in enumerate(counts) for _ in range(count)]
+        columns = [store[key].tolist() for key in ("x", "y", "time") if key in store]
+        out[kind, "nodes"] = sorted(zip(hops, names[kind], *columns, strict=True))
+        out[kind, "seeds"] = names[kind][: counts[0] if "num_sampled_nodes" in store else store.get("batch_size", 0)]
+    for relation, store in edge_stores.items():
+        if "edge_index" in store:
+            ends = [[names[relation[2 * end]][i] for i in store["edge_index"][end].tolist()] for end in (0, 1)]
+            counts = store.get("num_sampled_edges", [len(ends[0])])
+            hops = [hop for hop, count in enumerate(counts) for _ in range(count)]
+            keys = ("e_id", "edge_attr", "edge_time") if "num_sampled_edges" in store else ()
+            out[relation, "edges"] = sorted(
+                zip(hops, *ends, *(store[k].tolist() for k in keys if k in store), strict=True)
+            )
+    by_order = {"n_id", "batch", "x", "y", "time", "edge_index", "e_id", "edge_attr", "edge_time"}
+    for number, store in enumerate(batch.stores):
+        for key, value in store.items():
+            is_tensor = isinstance(value, torch.Tensor)
+            out[number, key] = (value.dtype, value.shape, key in by_order or value.tolist()) if is_tensor else value
+    return out
+
+
+def assert_as_pyg(name, data, *arguments, **options):
+    peer("pyg_lib")
+    ours, theirs = (getattr(module, name)(data, *arguments, **options) for module in (interop, pyg.loader))
+    assert len(ours) == len(theirs)
+    for batch, expected in zip(ours, theirs, strict=True):
+        assert type(batch) is type(expected)
+        assert canonical(batch) == canonical(expected)
+
+
+def test_full_fanout_batches_equal_pygs(edges):
+    edge_index, num_nodes = edges
+    seeds = torch.randperm(num_nodes)[:12]
+    assert_as_pyg("NeighborLoader", Data(edge_index=edge_index, num_nodes=num_nodes), [-1, -1], seeds, batch_size=5)
+
+
+OPTIONS = {
+    "directional": {},
+    "disjoint": {"disjoint": True},
+    "bidirectional": {"subgraph_type": "bidirectional"},
+    "induced": {"subgraph_type": "induced"},
+    "node time": {"time_attr": "time"},
+    "edge time": {"time_attr": "edge_time"},
+    "last": {"time_attr": "edge_time", "temporal_strategy": "last"},
+}
+
+
+@pytest.mark.parametrize("batch_size", [4, 10**6])  # several batches in a pass, and one
+@pytest.mark.parametrize("make", [plain, typed])
+@pytest.mark.parametrize("option", OPTIONS)
+def test_node_batches_equal_pygs(option, make, batch_size):
+    data, options = make(), dict(OPTIONS[option], batch_size=batch_size)
+    if option == "induced":
+        peer("torch_sparse")
+    if options.get("time_attr") == "edge_time":
+        options["input_time"] = torch.randint(25, (9,))
+    seeds = torch.randperm(13)[:9]
+    fanouts = [2, 1, 2] if option == "last" else [-1, -1, -1]
+    assert_as_pyg("NeighborLoader", data, fanouts, seeds if make is plain else ("user", seeds), **options)
+
+
+@pytest.mark.parametrize("batch_size", [4, 10**6])
+@pytest.mark.parametrize("relation", [None, RELATIONS[0], RELATIONS[2]])
+@pytest.mark.parametrize("option", ["directional", "disjoint", "edge time"])
+@pytest.mark.parametrize("mode", [None, "binary", "triplet"])
+def test_link_batches_equal_pygs(mode, option, relation, batch_size):
+    data, options = plain() if relation is None else typed(), dict(OPTIONS[option], batch_size=batch_size)
+    pairs = torch.randint(7, (2, 10))
+    if mode is not None:  # with all the weight on one node, both libraries draw the same negatives
+        counts = [30, 30] if relation is None else [NUM_NODES[kind] for kind in relation[::2]]
+        options["neg_sampling"] = pyg.sampler.NegativeSampling(
+            mode, 2, torch.eye(counts[0])[5], torch.eye(counts[1])[6]
+        )
+    if mode != "triplet":
+        options["edge_label"] = torch.arange(10) % 3
+    if "time_attr" in options:
+        options["edge_label_time"] = torch.randint(25, (10,))
+    assert_as_pyg("LinkNeighborLoader", data, [-1, -1], pairs if relation is None else (relation, pairs), **options)
+
+
+def test_each_way_to_name_inputs_means_what_it_does_in_pyg():
+    data, hetero = plain(), typed()
+    for inputs in (None, data.time > 4, [5, 2]):
+        assert_as_pyg("NeighborLoader", data, [-1], inputs, batch_size=8, drop_last=inputs is None)
+    assert_as_pyg("NeighborLoader", data, [], [5, 2], input_id=torch.tensor([70, 80]))
+    assert_as_pyg("NeighborLoader", data, [-1], batch_size=2, sampler=[9, 3, 4])
+    assert_as_pyg("NeighborLoader", hetero, dict(zip(RELATIONS, [[-1, 0], [0, -1], [-1, -1]], strict=True)), "item")
+    assert_as_pyg("LinkNeighborLoader", data, [-1], batch_size=50)
+    for inputs in (RELATIONS[0], ("user", "item"), (RELATIONS[1], None)):
+        assert_as_pyg("LinkNeighborLoader", hetero, [-1], inputs, batch_size=20)
+
+
+def test_an_adj_t_comes_back_as_pygs():
+    peer("pyg_lib"), peer("torch_sparse")
+    data = plain()
+    data = pyg.transforms.ToSparseTensor("edge_time")(Data(data.x, data.edge_index, edge_time=data.edge_time.float()))
+    ours, theirs = (module.NeighborLoader(data, [-1, -1])([3, 4]) for module in (interop, pyg.loader))
+    matrices = [b.adj_t.to_dense()[b.n_id.argsort()][:, b.n_id.argsort()] for b in (ours, theirs)]
+    assert matrices[0].equal(matrices[1])
+
+
+def test_a_native_adj_t_works_too():
+    matrix = torch.tensor([[0, 2.0, 0], [0, 0, 3], [5, 7, 0]])
+    batch = NeighborLoader(Data(adj_t=matrix.to_sparse_csr(), num_nodes=3), [-1])([1])
+    assert (batch.n_id.tolist(), batch.adj_t.to_dense().tolist()) == ([1, 2], [[0, 3], [0, 0]])
+
+
+@pytest.mark.parametrize("batch_size", [3, 40_000])
+@pytest.mark.parametrize("replace", [False, True])
+def test_each_node_is_expanded_once_with_the_fanout_of_its_hop(replace, batch_size):
+    data, fanouts = plain(200, 1200), [5, 2, 3]
+    degree = data.edge_index[1].bincount(minlength=200)
+    seeds = torch.tensor([8, 8, 1, 50, 3, 9, 70])
+    for batch in NeighborLoader(data, fanouts, seeds, replace=replace, batch_size=batch_size):
+        assert batch.n_id[: batch.batch_size].equal(seeds[batch.input_id])
+        assert batch.n_id[batch.edge_index].equal(data.edge_index[:, batch.e_id])
+        assert batch.x.equal(data.x[batch.n_id])
+        assert batch.edge_attr.equal(data.edge_attr[batch.e_id])
+        assert len(batch.n_id.unique()) == len(batch.n_id) - batch.batch_size + len(seeds[batch.input_id].unique())
+        fanout = torch.tensor([*fanouts, 0]).repeat_interleave(torch.tensor(batch.num_sampled_nodes))
+        expected = fanout * degree[batch.n_id].sign() if replace else fanout.minimum(degree[batch.n_id])
+        assert batch.edge_index[1].bincount(minlength=batch.num_nodes).equal(expected)
+        ends = list(itertools.accumulate(batch.num_sampled_nodes))
+        for hop, (src, dst) in enumerate(batch.edge_index.split(batch.num_sampled_edges, 1)):
+            assert set(range(ends[hop], ends[hop + 1])) <= set(src.tolist()) <= set(range(ends[hop + 1]))
+            assert dst.max() < ends[hop]
+
+
+def test_draws_are_even_also_across_the_batches_of_one_pass():
+    loader = NeighborLoader(star(4), [2], torch.zeros(1440, dtype=torch.int64))
+    assert loader.batches_per_task > 1
+    drawn = [tuple(sorted(batch.e_id.tolist())) for batch in loader]
+    pairs = list(itertools.combinations(range(4), 2))
+    assert fits(zip(drawn[::2], drawn[1::2], strict=True), evenly(itertools.product(pairs, pairs)))
+
+
+def test_draws_follow_the_weights():
+    data = star(3, weight=torch.tensor([1.0, 0.0, 3.0]))
+    (batch,) = NeighborLoader(data, [1], [0] * 2000, weight_attr="weight", disjoint=True, batch_size=2000)
+    assert fits(batch.e_id.tolist(), {0: 0.25, 2: 0.75})
+
+
+def test_a_seed_sees_edges_up_to_and_at_its_time():
+    base, data = 2**60, star(3)
+    data.edge_time = base + torch.tensor([2, 0, 1])
+    loader = NeighborLoader(data, [-1], [0, 0, 0], [base - 1, base + 1, 2**63 - 1], time_attr="edge_time")
+    assert [sorted(batch.e_id.tolist()) for batch in loader] == [[], [1, 2], [0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("options", "chances"),
+    [
+        ({}, evenly(range(4))),
+        ({"dst_weight": torch.tensor([0.0, 1, 3, 0])}, {1: 0.25, 2: 0.75}),
+        ({"time": 5}, evenly([0, 1, 3])),
+        ({"time": 5, "dst_weight": torch.tensor([0.0, 1, 3, 4])}, {1: 0.2, 3: 0.8}),
+    ],
+)
+def test_negatives_follow_the_weights_among_the_nodes_that_exist(options, chances):
+    data, pairs = star(3, time=torch.tensor([5, 1, 9, 2])), torch.zeros(2, 1, dtype=torch.int64)
+    timing = {"time_attr": "time", "edge_label_time": [options["time"]]} if "time" in options else {}
+    negatives = {"mode": "triplet", "amount": 2000, "dst_weight": options.get("dst_weight")}
+    (batch,) = LinkNeighborLoader(data, [0], pairs, neg_sampling=negatives, **timing)
+    assert fits(batch.n_id[batch.dst_neg_index[0]].tolist(), chances)
+
+
+def test_binary_negatives_are_counted_as_in_pyg_and_have_the_right_types():
+    (batch,) = LinkNeighborLoader(typed(), [1], RELATIONS[0], neg_sampling_ratio=7.5, batch_size=25)
+    assert Counter(batch["buys"].edge_label.tolist()) == {1: 25, 0: 188}
+    for kind, ids in zip(("user", "item"), batch["buys"].edge_label_index, strict=True):
+        assert batch[kind].n_id[ids].unique().tolist() == list(range(NUM_NODES[kind]))
+
+
+def test_workers_change_nothing_and_epochs_differ():
+    data, runs = plain(), []
+    for workers in ({}, {"num_workers": 2, "persistent_workers": True, "prefetch_factor": 4, "pin_memory": True}):
+        torch.manual_seed(0)
+        loader = LinkNeighborLoader(data, [2, 2], neg_sampling="binary", shuffle=True, **workers)
+        with loader.enable_cpu_affinity():
+            runs.append([[(batch.input_id.item(), batch.e_id.tolist()) for batch in loader] for _ in range(2)])
+    assert runs[0] == runs[1]
+    assert runs[0][0] != runs[0][1]
+    assert sorted(index for index, _ in runs[0][0]) == list(loader.dataset)
+
+
+def test_attributes_are_read_from_loader_data_for_each_batch():
+    data = plain()
+    loader = NeighborLoader(copy.copy(data), [1], transform=lambda batch: (batch.n_id, batch.get("y"), batch.x))
+    del loader.data.y
+    loader.data.n_id = torch.arange(30) + 100
+    for step, (n_id, y, x) in enumerate(loader):
+        assert (n_id[0], y) == (100 + step, None)
+        assert x.equal(data.x[n_id - 100])
+        data.x += 1
+
+
+def test_gradients_reach_the_features_and_data_stays_as_it_was():
+    data = plain()
+    data.x.requires_grad_()
+    before = data.to_dict()
+    batches = list(NeighborLoader(data, [2], batch_size=8, num_workers=2))
+    sum(batch.x.sum() for batch in batches).backward()
+    assert data.x.grad[:, 0].equal(torch.cat([batch.n_id for batch in batches]).bincount().float())
+    assert before.keys() == data.to_dict().keys()
+    assert all(data[key] is value for key, value in before.items())
+
+
+def test_no_inputs_or_no_edges():
+    assert list(NeighborLoader(plain(), [2], [])) == []
+    (batch,) = NeighborLoader(Data(x=torch.ones(2, 1), edge_index=torch.zeros(2, 0).long()), [2, 2], batch_size=2)
+    assert (batch.num_sampled_nodes, batch.edge_index.shape) == ([2, 0, 0], (2, 0))
+
+
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_the_compiled_and_the_plain_kernel_agree(disjoint):
+    relations = list(NeighborLoader(typed(), [1], "user").subgraphs.relations.values())
+    seeds = [[torch.randint(count, (size,)) for count in NUM_NODES.values()] for size in (2, 1, 3)]
+    arguments = relations, [[2, 1, -1]] * 2, list(NUM_NODES.values()), seeds, False, disjoint, None, False, None
+    torch.testing.assert_close(
+        *(kernel(*arguments, torch.Generator().manual_seed(0)) for kernel in (sample_merged, compiled(sample_merged)))
+    )
+
+
+@pytest.mark.parametrize(
+    "name", ["neighbor_sampler", "transform_sampler_output", "batch_sampler", "custom_cls", "typo"]
+)
+@pytest.mark.parametrize("loader", [NeighborLoader, LinkNeighborLoader])
+def test_an_option_that_is_lacking_is_refused_by_name(loader, name):
+    with pytest.raises(TypeError, match=name):
+        loader(plain(), [2], **{name: print})
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: NeighborLoader((plain(), plain()), [2]), TypeError, "Data or HeteroData"),
+        (lambda: NeighborLoader(plain(), 2), TypeError, "num_neighbors"),
+        (lambda: NeighborLoader(plain(), [2, -2]), ValueError, r"num_neighbors\[1\]"),
+        (lambda: NeighborLoader(plain(), [2], [30]), IndexError, r"input_nodes\[0\] is 30"),
+        (lambda: NeighborLoader(plain(), [2], [-1]), IndexError, "is -1"),
+        (lambda: NeighborLoader(typed(), [2]), ValueError, "input_nodes must be a node type"),
+        (lambda: NeighborLoader(Data(edge_index=torch.tensor([[0], [3]]), num_nodes=3), [2]), IndexError, "is 3"),
+        (lambda: NeighborLoader(plain(), [2], subgraph_type="full"), ValueError, "subgraph_type"),
+        (lambda: NeighborLoader(plain(), [2], directed=False, disjoint=True), ValueError, "induced"),
+        (lambda: NeighborLoader(plain(), [2], weight_attr="w"), ValueError, "weight_attr is 'w'"),
+        (lambda: NeighborLoader(star(2, w=torch.tensor([1, -1])), [2], weight_attr="w"), ValueError, "is -1"),
+        (lambda: NeighborLoader(plain(), [2], time_attr="whole"), ValueError, "time_attr is 'whole'"),
+        (lambda: NeighborLoader(plain(), [2], time_attr="edge_time"), ValueError, "set input_time"),
+        (lambda: NeighborLoader(plain(), [2], [0], [0.5], time_attr="time"), TypeError, "input_time"),
+        (lambda: NeighborLoader(plain(), [2], [0], [1]), ValueError, "time_attr"),
+        (lambda: NeighborLoader(plain(), [2], sampler=[1], shuffle=True), ValueError, "shuffle"),
+        (lambda: list(NeighborLoader(plain(), [2], sampler=[30])), IndexError, "sampler"),
+        (lambda: LinkNeighborLoader(plain(), [2], [[0], [30]]), IndexError, r"edge_label_index\[1\]"),
+        (lambda: LinkNeighborLoader(plain(), [2], edge_label=[1]), ValueError, "edge_label"),
+        (lambda: LinkNeighborLoader(plain(), [2], time_attr="time"), ValueError, "edge_label_time"),
+        (lambda: LinkNeighborLoader(plain(), [2], [[0], [1]], [1], neg_sampling="triplet"), ValueError, "triplet"),
+        (lambda: LinkNeighborLoader(plain(), [2], neg_sampling=("binary", 1, torch.ones(3))), ValueError, "src_weight"),
+        (lambda: LinkNeighborLoader(typed(), [2], ("user", "sells", "item")), ValueError, "edge types are"),
+    ],
+)
+def test_bad_input_is_named(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
