@@ -1,6 +1,6 @@
 """Many graphs as one block-diagonal graph."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
 import torch
@@ -8,20 +8,20 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
 from gnnpipe.aggregation import aggregate
-from gnnpipe.arrays import ArrayLike, as_ids, check_range
 from gnnpipe.fields import Fields
 from gnnpipe.graph import Data, Graph
+from gnnpipe.hetero.batch import HeteroBatch, batch_hetero
+from gnnpipe.hetero.graph import HeteroGraph
 from gnnpipe.joining import join_fields, join_topologies, join_weights, pointers_of
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.packing import take_graphs
 from gnnpipe.kernels.ragged import pointers, row_of_entries
+from gnnpipe.pack import One, Pack, graph_row, membership, split_edges, split_fields
 from gnnpipe.record import derived
 from gnnpipe.topology import Topology
 
-_GRAPHS_PER_STEP = 256  # how many graphs iteration unpacks at a time
 
-
-class Batch(Graph):
+class Batch(Graph, Pack[Graph]):
     """Graphs side by side in one graph, and so also a packed data set. `batch` makes one.
 
     Graph `i` owns the nodes `node_ptr[i]:node_ptr[i + 1]`, the edge ids `edge_ptr[i]:edge_ptr[i + 1]`
@@ -67,45 +67,7 @@ class Batch(Graph):
 
     @derived
     def _membership(self) -> Adjacency:
-        """An edge from each node to its graph."""
-        nodes = torch.arange(self.num_nodes, device=self.device)
-        return Adjacency(Topology(self.node_ptr, nodes, None, self.num_nodes), None)
-
-    def __len__(self) -> int:
-        return self.num_graphs
-
-    def __iter__(self) -> Iterator[Graph]:
-        for start in range(0, self.num_graphs, _GRAPHS_PER_STEP):
-            yield from unbatch(self[start : start + _GRAPHS_PER_STEP])
-
-    @overload
-    def __getitem__(self, index: int) -> Graph: ...
-    @overload
-    def __getitem__(self, index: slice | Tensor | Sequence[int]) -> "Batch": ...
-    def __getitem__(self, index: ArrayLike) -> Graph:
-        """An integer gives a `Graph`; ids, a mask or a slice give a `Batch`."""
-        if isinstance(index, slice):
-            chosen = range(self.num_graphs)[index]
-            return self._take(torch.arange(len(chosen), device=self.device) * chosen.step + chosen.start)
-        if isinstance(index, (int, float, str)) or getattr(index, "ndim", None) == 0:
-            one = self._take(torch.tensor([self._position(index)], device=self.device))
-            gdata = {key: data[0] for key, data in one.gdata.items()}
-            return Graph.from_topology(one.topology, one.edge_weight, one.ndata, one.edata, gdata)
-        ids = as_ids(index, "ids", mask_of=self.num_graphs)
-        check_range(ids, "ids", self.num_graphs, "graphs")
-        return self._take(ids.to(self.device))
-
-    def __getitems__(self, ids: Sequence[int]) -> "Batch":
-        """Lets a `DataLoader` fetch all of a batch's graphs in one gather."""
-        return self[ids]
-
-    def _position(self, index: Any) -> int:
-        number = index.item() if hasattr(index, "item") else index
-        if isinstance(number, bool) or not isinstance(number, int):
-            raise TypeError(f"a Batch is indexed by an integer, a slice, ids or a mask, not by {index!r}")
-        if not -self.num_graphs <= number < self.num_graphs:
-            raise IndexError(f"there is no graph {number} in a Batch of {self.num_graphs} graphs")
-        return number % self.num_graphs
+        return membership(self.node_ptr, self.num_nodes)
 
     @derived
     def _counts(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -135,17 +97,35 @@ class Batch(Graph):
             dict(zip(self.gdata, gdata, strict=True)),
         )
 
+    def _only(self) -> Graph:
+        return Graph.from_topology(self.topology, self.edge_weight, self.ndata, self.edata, graph_row(self.gdata, 0))
+
+    def unbatch(self) -> list[Graph]:
+        """Its graphs, each in memory of its own."""
+        parts = split_edges(self, self.node_ptr, self.node_ptr, self.edge_ptr)
+        ndata, edata = split_fields(self.ndata, self.node_ptr), split_fields(self.edata, self.edge_ptr)
+        return [
+            Graph.from_topology(*part, ndata[i], edata[i], graph_row(self.gdata, i)) for i, part in enumerate(parts)
+        ]
+
     def _summary(self) -> list[str]:
         return [f"num_graphs={self.num_graphs}", *super()._summary()]
 
 
-def batch(graphs: Iterable[Graph | Tensor]) -> Batch:
+@overload
+def batch(graphs: Iterable[Graph | Tensor]) -> Batch: ...
+@overload
+def batch(graphs: Iterable[HeteroGraph]) -> HeteroBatch: ...
+def batch(graphs: Iterable[Any]) -> Batch | HeteroBatch:
     """Graphs, or square CSR or CSC tensors, as one `Batch`. A `Batch` among them adds each of its graphs.
 
     Node and edge data are concatenated and graph data are stacked, all into new memory.
+    `HeteroGraph`s with the same types and relations make a `HeteroBatch`.
     """
     items = _as_list(graphs)
     kinds = set(map(type, items))
+    if any(issubclass(kind, HeteroGraph) for kind in kinds):
+        return batch_hetero(items)
     trusted = all(issubclass(kind, Graph) for kind in kinds)
     members: list[Graph] = items if trusted else [_as_graph(item, f"graphs[{i}]") for i, item in enumerate(items)]
     parts = [graph.topology for graph in members]
@@ -164,7 +144,7 @@ def batch(graphs: Iterable[Graph | Tensor]) -> Batch:
 
 
 def _as_list(graphs: Any) -> list[Any]:
-    if isinstance(graphs, Batch):
+    if isinstance(graphs, Pack):
         return [graphs]
     is_list = isinstance(graphs, Iterable) or hasattr(graphs, "__len__")
     if not is_list or isinstance(graphs, (Tensor, Mapping, str)):
@@ -192,39 +172,11 @@ def _per_graph(graph: Graph) -> tuple[Tensor, Mapping[str, Tensor]]:
     return sizes, {key: data[None] for key, data in graph.gdata.items()}
 
 
-def unbatch(graphs: Batch) -> list[Graph]:
+def unbatch(graphs: Pack[One]) -> list[One]:
     """The graphs of a batch, each in memory of its own: the inverse of `batch`."""
-    if not isinstance(graphs, Batch):
+    if not isinstance(graphs, Pack):
         raise TypeError(f"graphs must be a Batch, not a {type(graphs).__name__}; gnnpipe.batch makes one")
-    if not graphs.num_graphs:
-        return []
-    whole, node_ptr, edge_ptr = graphs.topology, graphs.node_ptr, graphs.edge_ptr
-    nodes, edges = node_ptr.diff().tolist(), edge_ptr.diff().tolist()
-    owner = row_of_entries(edge_ptr, whole.num_edges)
-
-    def split(data: Tensor | None, sizes: list[int]) -> list[Any]:
-        return [None] * len(sizes) if data is None else [piece.clone() for piece in data.split(sizes)]
-
-    indptrs = [
-        whole.indptr[start : start + count + 1] - first
-        for start, count, first in zip(node_ptr.tolist(), nodes, edge_ptr.tolist(), strict=False)
-    ]
-    indices = split(whole.indices - node_ptr[owner], edges)
-    edge_ids = split(None if whole.edge_ids is None else whole.edge_ids - edge_ptr[owner], edges)
-    weights = split(graphs.edge_weight, edges)
-    fields = (
-        {key: split(data, nodes) for key, data in graphs.ndata.items()},
-        {key: split(data, edges) for key, data in graphs.edata.items()},
-        {key: [row.clone() for row in data] for key, data in graphs.gdata.items()},
-    )
-    return [
-        Graph.from_topology(
-            Topology(indptrs[i], indices[i], edge_ids[i], nodes[i]),
-            weights[i],
-            *({key: pieces[i] for key, pieces in data.items()} for data in fields),
-        )
-        for i in range(graphs.num_graphs)
-    ]
+    return graphs.unbatch()
 
 
 def pack_edges(

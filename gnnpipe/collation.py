@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from gnnpipe.batching import Batch, batch
+from gnnpipe.batching import batch
 from gnnpipe.graph import Graph
+from gnnpipe.hetero import HeteroGraph
+from gnnpipe.pack import Pack
 from gnnpipe.record import Record
 
 
-def collate(samples: Sequence[Any] | Batch) -> Any:
+def collate(samples: Sequence[Any] | Pack[Any]) -> Any:
     """Batches graphs and sparse tensors wherever they are in tuples, lists and dicts; the rest goes as torch's does.
 
     Blocks cannot be merged, and come back as a list.
@@ -21,12 +23,12 @@ def collate(samples: Sequence[Any] | Batch) -> Any:
     >>> collate([(g, 1), (g, 0)])
     (Batch(num_graphs=2, num_nodes=4, num_edges=2), tensor([1, 0]))
     """
-    if isinstance(samples, Batch):
+    if isinstance(samples, Pack):
         return samples
     if len(samples) == 0:
         raise ValueError("samples is empty, but a batch needs at least one sample")
     first = samples[0]
-    if isinstance(first, Graph) or (isinstance(first, Tensor) and first.layout != torch.strided):
+    if isinstance(first, (Graph, HeteroGraph)) or (isinstance(first, Tensor) and first.layout != torch.strided):
         return batch(samples)
     if isinstance(first, Record):
         return list(samples)

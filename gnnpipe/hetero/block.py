@@ -2,17 +2,28 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gnnpipe.block import Block
 from gnnpipe.hetero.names import Relation, find_relation
+from gnnpipe.kernels.ragged import ramps
 from gnnpipe.record import Record, derived
 
 # Relations are cut all at once, which takes few calls, unless their row pointers would outnumber this.
 _MAX_POINTERS_AT_ONCE = 2**22
+
+
+class TypedEdges(NamedTuple):
+    """A layer's edges, grouped by relation and then by destination. All are [num_edges] int64."""
+
+    src: Tensor  # into src_nodes of the relation's source type
+    dst: Tensor  # into dst_nodes of its destination type
+    relation: Tensor  # its place among the graph's relations
+    edge_ids: Tensor  # within the relation
 
 
 class HeteroBlock(Record):
@@ -83,38 +94,51 @@ class HeteroBlock(Record):
         return {}
 
     def _cut(self, relations: list[Relation]) -> None:
-        """Makes the blocks of relations that lie side by side."""
-        first = self._places[relations[0]]
-        rows = self._row_bounds[first : first + len(relations) + 1]
-        edges = self._edge_bounds[first : first + len(relations) + 1]
-        counts = [end - begin for begin, end in pairwise(edges)]
-        for relation, indptr, indices, edge_ids in zip(
-            relations,
-            self._pointers(relations, rows, edges),
+        """Makes the blocks of relations that lie side by side. Those without rows share their empty tensors."""
+        first, bounds = self._places[relations[0]], self._row_bounds
+        end = first + len(relations)
+        filled = [place for place in range(first, end) if bounds[place] < bounds[place + 1]]
+        rows, edges = ([each[place] for place in [*filled, end]] for each in (bounds, self._edge_bounds))
+        num_dst, counts = self.num_dst, [after - before for before, after in pairwise(edges)]
+        parts = zip(
+            self._pointers([num_dst[relations[place - first][2]] + 1 for place in filled], rows, edges),
             self._indices[edges[0] : edges[-1]].split_with_sizes(counts),
             self._edge_ids[edges[0] : edges[-1]].split_with_sizes(counts),
             strict=True,
-        ):
-            nodes = self.src_nodes[relation[0]], self.dst_nodes[relation[2]]
-            block = Block(
-                indptr, indices, *nodes, edge_ids, self._weights.get(relation), self._ungathered.get(relation)
-            )
-            if relation in self._edata:
-                block.edata.update(self._edata[relation])
-            self._blocks[relation] = block
+        )
+        cut, empty = dict(zip(filled, parts, strict=True)), {}
+        if len(filled) < len(relations):
+            nothing = self._indices.new_empty(0)
+            empty = {key: (nothing.new_zeros(count + 1), nothing, nothing) for key, count in num_dst.items()}
+        src, dst, blocks, weights, edata = self.src_nodes, self.dst_nodes, self._blocks, self._weights, self._ungathered
+        for place, key in enumerate(relations, first):
+            indptr, indices, edge_ids = cut.get(place) or empty[key[2]]
+            blocks[key] = Block(indptr, indices, src[key[0]], dst[key[2]], edge_ids, weights.get(key), edata.get(key))
+        for key in filter(self._edata.__contains__, relations if self._edata else ()):
+            blocks[key].edata.update(self._edata[key])
 
-    def _pointers(self, relations: list[Relation], rows: list[int], edges: list[int]) -> Sequence[Tensor]:
-        if self._row_dst is None:
-            return [self._row_ptr[rows[i] : rows[i + 1] + 1] - edges[i] for i in range(len(relations))]
-        num_dst = self.num_dst
-        lengths = [num_dst[relation[2]] + 1 for relation in relations]
-        begins, row_bounds, edge_bounds = torch.tensor([[0, *accumulate(lengths)], rows, edges], device=self.device)
-        ends = begins[:-1].repeat_interleave(row_bounds.diff(), output_size=rows[-1] - rows[0])
-        ends.add_(self._row_dst[rows[0] : rows[-1]])
+    def _pointers(self, lengths: list[int], rows: list[int], edges: list[int]) -> Sequence[Tensor]:
+        if self._row_dst is None or not lengths:
+            return [self._row_ptr[rows[i] : rows[i + 1] + 1] - edges[i] for i in range(len(lengths))]
+        begins, row_bounds, edge_bounds = self._as_tensor([[0, *accumulate(lengths)], rows, edges])
+        ends = _repeat(begins[:-1], row_bounds, rows[-1] - rows[0]).add_(self._row_dst[rows[0] : rows[-1]])
         # One running sum makes every relation's pointers: where one begins, it takes back the edges before.
         steps = begins.new_zeros(sum(lengths) + 1).scatter_(0, begins[1:], edge_bounds.diff().neg_())
         steps[1:].scatter_(0, ends, self._row_ptr[rows[0] : rows[-1] + 1].diff())
         return steps[:-1].cumsum_(0).split_with_sizes(lengths)
+
+    def all_edges(self) -> TypedEdges:
+        """The edges of every relation in one list, for models that would not loop over hundreds of blocks."""
+        numbers = np.argsort(list(self._places.values())).tolist()
+        relations, row_bounds, edge_bounds = self._as_tensor([[*numbers, 0], self._row_bounds, self._edge_bounds])
+        row_dst, total = self._row_dst, self._edge_bounds[-1]
+        if row_dst is None:
+            row_dst = ramps(torch.zeros_like(row_bounds[1:]), 1, row_bounds, self._row_bounds[-1])
+        dst = ramps(row_dst, 0, self._row_ptr, total)
+        return TypedEdges(self._indices, dst, _repeat(relations[:-1], edge_bounds, total), self._edge_ids)
+
+    def _as_tensor(self, lists: list[list[int]]) -> Tensor:
+        return torch.from_numpy(np.array(lists, np.int64)).to(self.device)  # NumPy reads lists faster
 
     def __getstate__(self) -> dict[str, Any]:
         # A layer that travels takes its own rows of edge data along, not the whole graph's.
@@ -124,3 +148,7 @@ class HeteroBlock(Record):
     def __repr__(self) -> str:
         sizes = f"num_dst={self.num_dst}, num_src={self.num_src}"
         return f"HeteroBlock({sizes}, relations={len(self._places)}, edges={self._edge_bounds[-1]})"
+
+
+def _repeat(values: Tensor, bounds: Tensor, total: int) -> Tensor:
+    return values.repeat_interleave(bounds.diff(), output_size=total)

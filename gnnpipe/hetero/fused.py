@@ -61,11 +61,14 @@ class Fused:
         self.topology = Topology(narrowest(pointers(degree), bound), torch.cat(indices), edge_ids, all_nodes)
         self.own_ids = self.own_ids_in(self.topology)
 
-    def own_ids_in(self, topology: Topology) -> Tensor:
-        """[num_edges]: the id within its relation at each position of `topology`, or of one with reordered rows."""
-        offsets = self.edge_ptr[:-1].to(topology.indices.dtype)
+    def own_ids_in(self, topology: Topology) -> Tensor | None:
+        """[num_edges]: the id within its relation at each position of `topology`, or of one with reordered rows.
+
+        None where every relation's edges are stored in order of id.
+        """
         if topology.edge_ids is None:
-            return ramps(torch.zeros_like(offsets), 1, self.edge_ptr, topology.num_edges)
+            return None
+        offsets = self.edge_ptr[:-1].to(topology.edge_ids.dtype)
         return topology.edge_ids - ramps(offsets, 0, self.edge_ptr, topology.num_edges)
 
 
@@ -73,6 +76,6 @@ def _rows_by_node(nodes_of_rows: list[Tensor], num_nodes: int) -> tuple[Tensor, 
     nodes = torch.cat(nodes_of_rows)
     relations = torch.repeat_interleave(torch.tensor(list(map(len, nodes_of_rows)), device=nodes.device))
     rows = nodes.argsort(stable=True)
-    narrow = torch.int16 if len(nodes_of_rows) < 2**15 else torch.int32
+    narrow = torch.uint8 if len(nodes_of_rows) < 2**8 else torch.int16 if len(nodes_of_rows) < 2**15 else torch.int32
     node_ptr = pointers(nodes.bincount(minlength=num_nodes))
     return narrowest(node_ptr, len(rows)), narrowest(rows, len(rows)), relations[rows].to(narrow)

@@ -37,10 +37,14 @@ def rows_by_node(
     node_ptr, rows, relations = by_node
     start, count = row_slices(node_ptr, torch.cat(nodes))
     indptr, entries = concatenate_ranges(start, count)
-    relation, order = relations.index_select(0, entries).sort(stable=True)
+    total, relation = entries.size(0), relations.index_select(0, entries)
+    if total > 4096 and total < 32768:  # from that length on torch sorts by radix, several times as fast
+        relation = torch.constant_pad_nd(relation, [0, 32768 - total], num_relations)
+    relation, order = relation.sort(stable=True)
+    order = order[:total]
     turns = torch.arange(num_relations + 1, dtype=relation.dtype, device=rows.device)
     bounds: list[int] = torch.searchsorted(relation, turns).tolist()
-    owner = row_of_entries(indptr, entries.size(0)).index_select(0, order)
+    owner = row_of_entries(indptr, total).index_select(0, order)
     place = torch.cat([torch.arange(each.size(0), device=rows.device) for each in nodes])
     row_seed = torch.cat(seeds).index_select(0, owner) if len(seeds) > 0 else None
     return rows.index_select(0, entries.index_select(0, order)).long(), bounds, place.index_select(0, owner), row_seed
@@ -122,13 +126,14 @@ def unpack_types(ids: list[Tensor], seed_bits: int) -> tuple[list[Tensor], list[
 def sample_hetero_layers(
     indptr: Tensor,
     indices: Tensor,
-    own_ids: Tensor,  # at each position, the edge's id within its relation
+    own_ids: Tensor | None,  # at each position, the edge's id within its relation
     node_ptr: Tensor,  # [num_types + 1] each type's first node
+    edge_ptr: Tensor,  # [num_relations + 1] each relation's first position
     by_relation: list[tuple[int, int]],
     by_node: tuple[Tensor, Tensor, Tensor] | None,
-    num_relations: int,
     seeds: list[Tensor],  # by type, each counted from 0
-    past: tuple[Tensor, int, Tensor, int, list[int]] | None,  # keys, rank_bits, cutoffs, seed_bits, first seed by type
+    # Keys, rank_bits, cutoffs, seed_bits, and the number of each type's first seed
+    past: tuple[list[Tensor], int, Tensor, int, list[int]] | None,
     rules: list[tuple[list[tuple[int, bool, bool]], list[int]]],  # by layer
     replace: bool,
     prob: Tensor | None,  # by position
@@ -158,7 +163,7 @@ def sample_hetero_layers(
         if by_node is None:
             rows, row_bounds, row_dst, row_seed = rows_by_relation(by_relation, nodes, node_seeds)
         else:
-            rows, row_bounds, row_dst, row_seed = rows_by_node(by_node, num_relations, nodes, node_seeds)
+            rows, row_bounds, row_dst, row_seed = rows_by_node(by_node, edge_ptr.size(0) - 1, nodes, node_seeds)
         start, degree = row_slices(indptr, rows)
         if past is not None and row_seed is not None:
             degree = count_past(past[0], past[1], rows, start, degree, past[2].index_select(0, row_seed))
@@ -170,8 +175,12 @@ def sample_hetero_layers(
         columns, src_ids, positions = compact(pick, indices.size(0), found, torch.cat(ids), num_ids, table)
         # Within a type the places rise with the columns, so rows stay sorted.
         ids, place = split_by_type(src_ids, ids, first_ids)
-        edge_bounds: list[int] = pick.indptr.index_select(0, torch.tensor(row_bounds, device=rows.device)).tolist()
-        edge_ids = own_ids.index_select(0, positions).long()
+        first_edges = pick.indptr.index_select(0, torch.tensor(row_bounds, device=rows.device))
+        edge_bounds: list[int] = first_edges.tolist()
+        if own_ids is None:
+            edge_ids = positions.sub_(ramps(edge_ptr[:-1], 0, first_edges, positions.size(0)))
+        else:
+            edge_ids = own_ids.index_select(0, positions).long()
         layers.insert(0, (row_bounds, edge_bounds, row_dst, pick.indptr, place.index_select(0, columns), edge_ids))
         nodes, node_seeds = unpack_types(ids, seed_bits)
         all_nodes.insert(0, nodes)

@@ -12,15 +12,16 @@ from gnnpipe.kernels.compact import compact
 from gnnpipe.kernels.exclusion import Exclusion, make_exclusion
 from gnnpipe.kernels.neighbors import ids_at, pick_in_ranges
 from gnnpipe.kernels.pick import Pick
-from gnnpipe.kernels.ragged import count_below, ramps, row_slices
+from gnnpipe.kernels.ragged import ramps, row_slices
+from gnnpipe.kernels.search import first_not_below
 
 
-def count_past(keys: Tensor, rank_bits: int, rows: Tensor, start: Tensor, degree: Tensor, cutoff: Tensor) -> Tensor:
-    """How many edges of each row come before its cutoff."""
-    limit = torch.add(cutoff, rows, alpha=1 << rank_bits)
-    if rows.size(0) < 4096:  # searching all keys takes one call; searching within rows, fewer steps
-        return torch.searchsorted(keys, limit).sub_(start).to(degree.dtype)
-    return count_below(keys, start, degree, limit)
+def count_past(
+    keys: list[Tensor], rank_bits: int, rows: Tensor, start: Tensor, degree: Tensor, cutoff: Tensor
+) -> Tensor:
+    """How many edges of each row come before its cutoff. `keys` are in `search_levels`."""
+    end = first_not_below(keys, start, degree, torch.add(cutoff, rows, alpha=1 << rank_bits))
+    return end.to(start.dtype).sub_(start)
 
 
 def last_entries(start: Tensor, degree: Tensor, fanout: int, exclusion: Exclusion | None) -> tuple[Tensor, Tensor]:
@@ -71,7 +72,7 @@ def sample_temporal_layers(
     indptr: Tensor,
     indices: Tensor,
     edge_ids: Tensor | None,
-    keys: Tensor,
+    keys: list[Tensor],
     rank_bits: int,
     seeds: Tensor,
     cutoffs: Tensor,

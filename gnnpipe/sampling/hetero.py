@@ -63,9 +63,9 @@ def hetero_blocks(
         topology.indices,
         own_ids,
         fused.node_ptr,
+        fused.edge_ptr,
         fused.by_relation,
         fused.by_node,
-        len(fused.relations),
         [seeds.get(node_type, no_seeds) for node_type in fused.num_nodes],
         past,
         [_rules(fanout, fused, recent, probs) for fanout in _as_fanouts(fanouts, fused, replace)],
@@ -203,7 +203,7 @@ def _cutoffs(
     times = dict.fromkeys(seeds, given) if is_one_time else by_type(given, node_types, "seed_time")
     if times.keys() != seeds.keys():
         raise ValueError(f"seed_time has the node types {list(times)}, but needs those of seeds: {list(seeds)}")
-    cutoffs = [timeline.keys[:0]]
+    cutoffs = [timeline.keys[0][:0]]
     for node_type, ids in seeds.items():
         name = f"seed_time[{node_type!r}]"
         cutoffs.append(timeline.cutoffs(clock.read(times[node_type], name), name, len(ids), timing.ties))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from gnnpipe.arrays import ArrayLike
 from gnnpipe.kernels.ragged import narrowest
+from gnnpipe.kernels.search import search_levels
 from gnnpipe.sampling.arguments import check_flag
 from gnnpipe.sampling.kept import Kept
 from gnnpipe.sampling.times import Clock, coarsest, widen
@@ -70,7 +71,8 @@ class Timeline:
         if len(runs) > num_edge_runs:
             rank = rank.maximum(torch.cat(ranks[num_edge_runs:]).index_select(0, src))
         self.rank_bits = (len(distinct) + 1).bit_length()
-        self.keys, edge_ids = rank.add_(rows, alpha=1 << self.rank_bits).sort(stable=True)
+        keys, edge_ids = rank.add_(rows, alpha=1 << self.rank_bits).sort(stable=True)
+        self.keys = search_levels(keys)
         bound = max(num_edges, topology.num_src)
         parts = topology.indptr, src.index_select(0, edge_ids), edge_ids
         indptr, indices, edge_ids = (narrowest(part, bound) for part in parts)
@@ -82,7 +84,7 @@ class Timeline:
         if seed_time.shape not in ((), (num_seeds,)):
             raise ValueError(f"{name} has shape {list(seed_time.shape)}, but needs one time per seed: [{num_seeds}]")
         if num_seeds == 0:
-            return self.keys[:0]
+            return self.keys[0][:0]
         precision = self.precision if seed_time.dtype == self.precision else coarsest([self.precision, seed_time.dtype])
         if precision not in self._distinct:
             self._distinct[precision] = widen(self._distinct[self.precision], self._name, precision)
