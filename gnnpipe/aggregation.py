@@ -32,7 +32,7 @@ def aggregate(graph: Adjacency | Tensor | BlockTuple | BatchTuple, x: Tensor, re
     if not x.is_floating_point():
         raise TypeError(f"x must hold floating-point numbers, not {x.dtype}; convert it with .float()")
     if weight is not None:
-        if weight.is_complex():
+        if weight.dtype.is_complex:
             raise TypeError(f"graph's weights must be real, not {weight.dtype}; aggregate their two parts in turn")
         weight = topology.by_position(weight)
     if torch.compiler.is_compiling():

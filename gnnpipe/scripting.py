@@ -38,7 +38,7 @@ def sample_blocks(
     seeds = scripted_ids(seeds, "seeds", csc.device, num_nodes)
     _check_fanouts(fanouts, replace)
     if prob is not None:
-        if prob.size() != [num_edges]:
+        if prob.dim() != 1 or prob.size(0) != num_edges:
             raise ValueError(f"prob has shape {prob.size()}, but needs one number per edge: [{num_edges}]")
         if prob.is_complex():
             raise TypeError("prob must be real")
@@ -96,8 +96,11 @@ def aggregate(graph: Any, x: Tensor, reduce: str = "sum") -> Tensor:
         raise ValueError(f"x has shape {x.size()}, but needs one row for each of {num_src} source nodes")
     if not x.is_floating_point():
         raise TypeError("x must hold floating-point numbers; convert it with .float()")
-    if weight is not None and weight.is_complex():
-        raise TypeError("graph's weights must be real; aggregate their two parts in turn")
+    if weight is not None:
+        if weight.is_complex():
+            raise TypeError("graph's weights must be real; aggregate their two parts in turn")
+        if weight.requires_grad and not x.requires_grad:  # which torch 2.3's embedding_bag cannot take
+            x = x + weight[:0].sum()
     return reduce_rows(indptr, indices, weight, x, reduce)
 
 

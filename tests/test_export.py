@@ -261,7 +261,7 @@ def test_a_compiled_model_takes_blocks_without_recompiling(device, weighted):
     compiled = torch.compile(model, backend=record, dynamic=True, fullgraph=True)
     for count in (64, 64, 17, 200, 2, 64):
         blocks = gnnpipe.sample_blocks(graph, torch.randint(NUM_NODES, (count,), device=device), [4, 5])
-        outputs = [module(blocks, x[blocks[0].src_nodes]) for module in (compiled, model)]
+        outputs = [module(blocks, x[blocks[0].src_nodes]) for module in (model, compiled)]
         results = [(out, torch.autograd.grad(out.square().sum(), list(model.parameters()))) for out in outputs]
         torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
     assert len(programs) == 1

@@ -82,7 +82,7 @@ class NeighborSampler(nn.Module):
 
     def sample(self, seeds: ArrayLike, *, generator: Generator | None = None, **options: Any) -> list[Block]:
         """Ordinary blocks, so that a loader takes this in place of fanouts. `options` go to `sample_blocks`."""
-        bound = {"replace": self.replace, "prob": self.prob, "edge_dir": "in"}
+        bound: dict[str, Any] = {"replace": self.replace, "prob": self.prob, "edge_dir": "in"}
         if repeated := sorted(bound.keys() & options.keys()):
             raise TypeError(f"{repeated[0]} is fixed when the sampler is made; pass it to NeighborSampler(...)")
         blocks: list[Block] = sample_blocks(
