@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.labor import scramble
 from gnnpipe.kernels.lowest import find_lowest
 from gnnpipe.sampling import labor_blocks
 from tests.graphs import csr
@@ -75,6 +76,14 @@ def test_consecutive_ids_get_independent_keys(device):
     assert fits(offsets(star(6, device), 1, 6, 3, 2000), subsets)
     linear_hash = (torch.rand(2000, 1) * torch.arange(6) + torch.rand(2000, 1)).frac()
     assert not fits(lowest_of(linear_hash, 3), subsets)
+
+
+def test_ids_that_differ_in_their_high_bits_get_independent_keys(device):
+    ids = (torch.arange(50_000)[:, None] + (torch.arange(5) << 27)).int().to(device)
+    salts = torch.tensor([1_203_114_875, 826_366_247, 1_791_095_845], dtype=torch.int32, device=device)
+    subsets, once = evenly(itertools.combinations(range(5), 2)), ids * salts[1]
+    assert fits(lowest_of(scramble(ids.clone(), ids.clone(), salts), 2), subsets)
+    assert not fits(lowest_of((once ^ once >> 16) * salts[2], 2), subsets)
 
 
 def test_long_rows_favour_no_edge(device):

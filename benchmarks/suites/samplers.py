@@ -27,8 +27,8 @@ def _ours(setup: Callable[..., Job]) -> Contender:
 
 
 def _case(name: str, note: str, contenders: Sequence[Contender], params: dict[str, Any], **options: Any) -> Case:
-    graph = params["graph"]
-    title = ", ".join(filter(None, [name, graphs.label(graph), f"{params['seeds']:,} seeds", note]))
+    graph, seeds = params["graph"], "1 seed" if params["seeds"] == 1 else f"{params['seeds']:,} seeds"
+    title = ", ".join(filter(None, [name, graphs.label(graph), seeds, note]))
     options = {"target": 2, "tolerance": 0.01, **options}
     return Case(title, contenders, params, data=graph, available=graphs.available(graph), **options)
 
@@ -146,16 +146,9 @@ def pyg_lib_walks(graph: str, seeds: int, length: int) -> Job:
     return _job(graph, seeds, "int32", lambda nodes: random_walk(*rows, nodes, length), _walk_work)
 
 
-def torch_sparse_walks(graph: str, seeds: int, length: int) -> Job:
-    import torch_sparse  # noqa: F401  (registers the operator)
-
-    rows, walk = arrays(graph, "int64"), torch.ops.torch_sparse.random_walk
-    return _job(graph, seeds, "int64", lambda nodes: walk(*rows, nodes, length), _walk_work)
-
-
 def walks(graph: str, seeds: int, length: int, **kind: Any) -> Case:
     contenders = [_ours(our_walks), Contender("DGL", dgl_walks, "dgl")]
-    if not kind:
+    if not kind:  # torch-sparse is left out: at a dead end it steps into another node's row
         contenders.append(Contender("pyg-lib", pyg_lib_walks, "pyg"))
     note = ", ".join([f"{length} steps", *kind])
     params = {"graph": graph, "seeds": seeds, "length": length, **kind}

@@ -64,7 +64,7 @@ def pick_labor(
     slots = torch.arange(fanout, device=rows.device)
     for group, longest in zip(group_rows(to_read, widths), widths):
         width = round_width(longest)
-        for run in group.split(max((524288 if width < 256 else 1048576) // width, 1)):
+        for run in group.split(max(524288 // width, 1)):
             if run.size(0) == 0:
                 continue
             first = start.index_select(0, run)
@@ -122,4 +122,6 @@ def scramble(values: Tensor, scratch: Tensor, salts: Tensor) -> Tensor:
     """Hashes int32 `values` in place, to a magnitude of at most 2**30. The three odd `salts` choose the hash."""
     torch.add(salts[0], values, alpha=int(salts[1]), out=values)
     values.bitwise_xor_(torch.bitwise_right_shift(values, 16, out=scratch)).mul_(int(salts[2]))
+    # Without a second round, ids that differ only in their high bits get related keys.
+    values.bitwise_xor_(torch.bitwise_right_shift(values, 15, out=scratch)).mul_(int(salts[1]))
     return values.bitwise_right_shift_(1)

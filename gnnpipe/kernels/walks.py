@@ -56,10 +56,10 @@ def trace_walks(
     for first in range(0, length, 32):
         count = min(length - first, 32)
         degrees = indptr.new_zeros([count, m if is_uniform else 1])
-        draws: list[Tensor] = uniforms(count, m, seeds.device, generator).unbind(0) if is_uniform else []
+        draws: list[Tensor] = list(uniforms(count, m, seeds.device, generator).unbind(0)) if is_uniform else []
         goes_on: list[Tensor] = []
         if restart_prob > 0:
-            goes_on = (uniforms(count, m, seeds.device, generator) >= restart_prob).unbind(0)
+            goes_on = list((uniforms(count, m, seeds.device, generator) >= restart_prob).unbind(0))
         for step, degree in enumerate(degrees.unbind(0)):
             here, there, went = places[first + step], places[first + step + 1], flags[first + step]
             if is_uniform:

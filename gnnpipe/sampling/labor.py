@@ -7,7 +7,7 @@ from torch import Generator
 
 from gnnpipe.arrays import ArrayLike, as_ids
 from gnnpipe.block import Block
-from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.labor import labor_layers
 from gnnpipe.sampling.arguments import as_fanouts, check_generator, excluded_positions, explaining, oriented
 from gnnpipe.sampling.delegation import ask_store
@@ -46,7 +46,7 @@ def labor_blocks(
     excluded = excluded_positions(exclude, topology)
     table = node_table(topology.num_dst, adjacency.device)
     with explaining(topology, seeds):
-        layers = compiled(labor_layers)(
+        layers = compiled_without_grad(labor_layers)(
             topology.indptr, topology.indices, topology.edge_ids, seeds, fanouts, excluded, table, generator
         )
     return [make_block(adjacency, *layer) for layer in layers]

@@ -8,7 +8,7 @@ from gnnpipe.adjacency import as_adjacency
 from gnnpipe.arrays import ArrayLike, as_ids, as_int, check_range
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.subgraphs import extract_subgraph
 from gnnpipe.sampling.arguments import check_generator, excluded_positions, explaining, oriented
 from gnnpipe.sampling.neighbors import make_block, neighbor_blocks
@@ -110,7 +110,9 @@ def _extract(
     )
     check_range(seeds, name, topology.num_dst)
     with explaining(topology, seeds):
-        indptr, indices, *ids = compiled(extract_subgraph)(*kept, seeds, *reached, node_table(topology.num_dst, device))
+        indptr, indices, *ids = compiled_without_grad(extract_subgraph)(
+            *kept, seeds, *reached, node_table(topology.num_dst, device)
+        )
     sub = Subgraph.__new__(Subgraph)
     sub._fill(Topology(indptr, indices, None, len(indptr) - 1), None, None, None, None)
     sub.node_ids, sub.edge_ids, sub.seed_index = ids

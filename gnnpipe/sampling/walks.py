@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from gnnpipe.arrays import ArrayLike, as_ids, as_int
 from gnnpipe.block import Block
-from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.pinsage import pinsage_layers
 from gnnpipe.kernels.walks import walk_from
 from gnnpipe.sampling.arguments import as_fanouts, as_prob, check_generator, excluded_positions, explaining, oriented
@@ -67,7 +67,9 @@ def random_walks(
     steps = length, restart_prob, prob, excluded_positions(exclude, topology)
     with explaining(topology, seeds, prob):
         return Walks(
-            *compiled(walk_from)(topology.indptr, topology.indices, topology.edge_ids, seeds, *steps, generator)
+            *compiled_without_grad(walk_from)(
+                topology.indptr, topology.indices, topology.edge_ids, seeds, *steps, generator
+            )
         )
 
 
@@ -121,7 +123,7 @@ def pinsage_blocks(
     steps = num_walks, length, stride, stop_prob, prob, excluded_positions(exclude, topology)
     table = node_table(topology.num_dst, adjacency.device)
     with explaining(topology, seeds, prob):
-        layers = compiled(pinsage_layers)(
+        layers = compiled_without_grad(pinsage_layers)(
             topology.indptr, topology.indices, topology.edge_ids, seeds, fanouts, *steps, table, generator
         )
     dtype = torch.get_default_dtype()
