@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gnnpipe
-from gnnpipe import Graph, folders, mapping
+from gnnpipe import Graph, HeteroGraph, folders, mapping
 from gnnpipe.arrays import as_tensor
 from gnnpipe.raw import to_bytes
 from tests.graphs import contents, csr, graphs
@@ -44,6 +44,26 @@ def test_graphs_and_batches_come_back(members, tmp_path):
     assert contents(loaded["one"]) == contents(members[0])
     assert contents(loaded["all"]) == contents(gnnpipe.batch(members))
     assert [*map(contents, loaded["all"])] == [*map(contents, gnnpipe.batch(members))]
+
+
+def shop(users):
+    edges = {("user", "buys", "item"): ([1, 0], [2, 0]), ("item", "near", "item"): ([], [])}
+    data = {"ndata": {"user": {"x": torch.arange(users)}}, "edata": {"buys": {"t": [7, 8]}}, "gdata": {"y": users}}
+    return HeteroGraph.from_edges(edges, {"user": users, "item": 3, "tag": 1}, {"buys": [0.5, 2]}, **data)
+
+
+def typed_contents(graph):
+    edges = [(key, e.edge_index.tolist(), e.weight.tolist(), list(e.edata)) for key, e in graph.relations.items()]
+    data = graph.ndata["user"]["x"], graph["buys"].edata["t"], graph.gdata["y"]
+    return type(graph), graph.num_nodes, edges, [tensor.tolist() for tensor in data]
+
+
+def test_heterogeneous_graphs_and_batches_come_back(tmp_path):
+    members = [shop(2), shop(4)]
+    loaded = round_trip({"one": members[0], "all": gnnpipe.batch(members)}, tmp_path)
+    assert typed_contents(loaded["one"]) == typed_contents(members[0])
+    assert typed_contents(loaded["all"]) == typed_contents(gnnpipe.batch(members))
+    assert typed_contents(loaded["all"][1]) == typed_contents(members[1])
 
 
 def test_a_loaded_graph_samples_like_the_original(tmp_path, device):
@@ -219,6 +239,8 @@ def test_format_1_still_opens():
     assert (graph.edata["kept"].tolist(), graph.gdata["y"].tolist()) == ([True, False, True], 7)
     assert [member.edge_index.tolist() for member in data["batch"]] == [[[1], [0]], [[], []]]
     assert data["csc"].to_dense().tolist() == [[0, 3], [0, 0]]
+    assert typed_contents(data["hetero"]) == typed_contents(shop(2))
+    assert [*map(typed_contents, data["hetero batch"])] == [typed_contents(shop(2)), typed_contents(shop(4))]
 
 
 @pytest.fixture

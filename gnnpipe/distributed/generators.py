@@ -13,6 +13,7 @@ from torch import Generator, Tensor
 # The start of the state of torch's Mersenne Twister: seed, words left, whether seeded, next word.
 _HEAD = struct.Struct("<QiiQ")
 _WORDS = 624
+_SHAPE = Generator().get_state().shape
 
 _lent: set[int] = set()
 _returned = threading.Condition()
@@ -35,7 +36,7 @@ def lending(generator: Generator) -> Iterator[Tensor]:
 def restored(state: Any) -> Generator:
     """A generator in a state that came from a client."""
     generator = Generator()
-    if isinstance(state, Tensor) and state.dtype == torch.uint8 and state.shape == generator.get_state().shape:
+    if isinstance(state, Tensor) and state.dtype == torch.uint8 and state.shape == _SHAPE:
         data = state.numpy()
         _, left, seeded, position = _HEAD.unpack_from(data.data)
         words = np.frombuffer(data, np.uint32, 2 * _WORDS, _HEAD.size)[2::2]

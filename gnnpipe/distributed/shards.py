@@ -62,7 +62,7 @@ def as_cpu_graph(graph: Any) -> Graph:
 
 
 def partition(graph: Any, folder: Folder, num_ranks: int, topology: str = "replicated") -> None:
-    """Writes the shards that a `PartitionedStore` opens, in bounded memory, all or nothing.
+    """Writes the shards that a `PartitionedStore` opens, in bounded memory. They appear once all are written.
 
     Args:
         graph: a Graph, or the folder that one was saved to.
@@ -79,7 +79,9 @@ def partition(graph: Any, folder: Folder, num_ranks: int, topology: str = "repli
     shift = max((graph.num_nodes // (num_ranks * _RUNS_PER_RANK)).bit_length() - 1, 0)
     ownership = Ownership(graph.num_nodes, num_ranks, shift)
     common = {"partition": secrets.token_hex(8), "ownership": ownership._asdict(), "num_edges": graph.num_edges}
-    with new_folder(folder.resolve()) as draft:
+    # An empty folder may be a mount point, which cannot be replaced, so it is filled from within.
+    target = folder / "shards" if folder.exists() else folder
+    with new_folder(target) as draft:
         if topology == "replicated":
             edges = Graph.from_topology(graph.topology, graph.edge_weight, edata=graph.edata)
             save({**common, "graph": edges}, draft / "topology")
@@ -89,6 +91,10 @@ def partition(graph: Any, folder: Folder, num_ranks: int, topology: str = "repli
             own_edges = shard.edges() if topology == "sharded" else None
             parts = {"rank": rank, "ndata": ndata, "gdata": graph.gdata, "edges": own_edges}
             save(common | parts, draft / f"rank-{rank}")
+    if target != folder:
+        for part in list(target.iterdir()):
+            part.rename(folder / part.name)
+        target.rmdir()
 
 
 class _Shard:

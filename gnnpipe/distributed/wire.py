@@ -34,7 +34,7 @@ REFUSALS = {kind.__name__: kind for kind in (ValueError, TypeError, IndexError)}
 
 @dataclass
 class Ids:
-    """Integers from 0 to `bound`. They arrive as int64, and travel as int32 where that holds them."""
+    """A list of integers from 0 to `bound`. They arrive as int64, and travel as int32 where that holds them."""
 
     values: Tensor
     bound: int
@@ -47,10 +47,12 @@ def encode(message: dict[str, Any]) -> list[Array]:
     def describe(value: Any) -> Any:
         if not isinstance(value, (Tensor, Ids)):
             raise TypeError(f"a {type(value).__name__} cannot be sent; pass numbers, strings or tensors")
-        narrow = isinstance(value, Ids) and value.bound < 2**31
-        tensor = value if isinstance(value, Tensor) else value.values.to(torch.int32 if narrow else torch.int64)
-        parts.append(to_bytes(tensor))
-        return {"__tensor__": ["ids" if narrow else dtype_name(tensor.dtype), tensor.shape]}
+        if isinstance(value, Tensor):
+            parts.append(to_bytes(value))
+            return {"__tensor__": [dtype_name(value.dtype), value.shape]}
+        name, dtype = ("ids", np.int32) if value.bound < 2**31 else ("int64", np.int64)
+        parts.append(np.ascontiguousarray(value.values.numpy(), dtype).view(np.uint8))
+        return {"__tensor__": [name, value.values.shape]}
 
     text = json.dumps(message, default=describe, separators=(",", ":")).encode()
     head = np.frombuffer(_PREFIX.pack(_MAGIC, len(text)) + text, np.uint8)
@@ -96,9 +98,10 @@ class _Reader:
         if "__tensor__" not in entry:
             return entry
         name, shape = entry["__tensor__"]
-        dtype = torch.int32 if name == "ids" else named_dtype(name)
-        data = self.read(count_bytes(dtype, shape), widen=name == "ids")
-        return from_bytes(data, torch.int64 if name == "ids" else dtype, shape)
+        if name == "ids":
+            return torch.from_numpy(self.read(count_bytes(torch.int32, shape), widen=True))
+        dtype = named_dtype(name)
+        return from_bytes(self.read(count_bytes(dtype, shape)), dtype, shape)
 
     def read(self, size: int, widen: bool = False) -> Array:
         """The next `size` bytes. Widening int32 to int64 is part of the one copy."""
@@ -115,7 +118,7 @@ class _Reader:
             rest[: len(piece)] = piece
             rest, size = rest[len(piece) :], size - piece.nbytes
             self.chunk = self.chunk[piece.nbytes + -piece.nbytes % 8 :]
-        return result.view(np.uint8)
+        return result
 
 
 def pack_blocks(blocks: Sequence[Block], num_nodes: int, num_edges: int, edata: Mapping[str, Tensor]) -> dict[str, Any]:

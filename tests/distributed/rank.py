@@ -105,6 +105,17 @@ def prefetching_keeps_the_order(folder, rank):
         assert seen.tolist() == [1] * 299
 
 
+def links_are_hidden_from_their_blocks(folder, rank):
+    pairs = GRAPH.edge_index[:, :90]
+    for store in both(folder):
+        loader = gnnpipe.LinkLoader(store, pairs, [-1], negatives=0, batch_size=10, distributed=True, num_threads=1)
+        for batch in loader:
+            (block,), (src, dst) = batch.blocks, batch.blocks[0].dst_nodes[batch.pairs]
+            allowed = torch.ones(GRAPH.num_edges, dtype=torch.bool)
+            allowed[GRAPH.find_edges(torch.cat([src, dst]), torch.cat([dst, src]))] = False
+            check_blocks([block], block.dst_nodes, [-1], GRAPH.edge_index, GRAPH.num_nodes, allowed)
+
+
 def calls_that_differ_are_noticed(folder, rank):
     store, _ = both(folder)
     with pytest.raises(RuntimeError, match="same calls"):
@@ -145,6 +156,7 @@ CHECKS = [
     shards_draw_as_a_local_sampler_does,
     the_cost_model,
     prefetching_keeps_the_order,
+    links_are_hidden_from_their_blocks,
     calls_that_differ_are_noticed,
     shards_of_two_partitions_are_noticed,
     a_rank_that_hangs_is_waited_for_only_so_long,

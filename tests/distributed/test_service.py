@@ -105,6 +105,14 @@ def test_a_batch_is_one_request(store):
     assert_same_batches(batches, epoch(pickle.loads(pickle.dumps(store))))
 
 
+def test_link_batches_equal_the_local_ones(store):
+    far, near = (
+        gnnpipe.LinkLoader(graph, GRAPH.edge_index[:, :60], [3, 3], x="x", batch_size=20, seed=1)
+        for graph in (store, GRAPH)
+    )
+    assert_same_batches(far, near)
+
+
 def test_the_cost_model(server):
     with gnnpipe.connect(server.address, edata=[]) as store:
         (blocks, _, _), counted = counts(store, lambda: store.sample_with_features(range(200), [9, 9], ["x"], ["y"]))
