@@ -29,7 +29,7 @@ def edge_list(graph: str) -> tuple[Tensor, int]:
 
 
 @held
-def data_of(graph: str, width: int, typed: bool, extra: str | None) -> Any:
+def data_of(graph: str, width: int, types: int, extra: str | None) -> Any:
     from torch_geometric.data import Data
 
     edge_index, nodes = edge_list(graph)
@@ -40,9 +40,9 @@ def data_of(graph: str, width: int, typed: bool, extra: str | None) -> Any:
         data.weight = _noise(data.num_edges) + 0.01
     if extra == "time":
         data.time = (_noise(nodes) * 1e6).long()
-    if typed:  # two types of node, and a relation for each pair of them
-        kind = torch.arange(nodes) % 2
-        return data.to_heterogeneous(kind, 2 * kind[edge_index[0]] + kind[edge_index[1]])
+    if types:  # a relation for each pair of node types
+        kind = torch.arange(nodes) % types
+        return data.to_heterogeneous(kind, types * kind[edge_index[0]] + kind[edge_index[1]])
     return data
 
 
@@ -62,14 +62,14 @@ def epoch(
     batch_size: int,
     batches: int,
     links: bool = False,
-    typed: bool = False,
+    types: int = 0,
     **options: Any,
 ) -> Job:
-    data = data_of(graph, width, typed, options.get("weight_attr") or options.get("time_attr"))
+    data = data_of(graph, width, types, options.get("weight_attr") or options.get("time_attr"))
     rng = np.random.default_rng(0)
-    count = data.num_edges if links else data["0"].num_nodes if typed else data.num_nodes
+    count = data.num_edges if links else data["0"].num_nodes if types else data.num_nodes
     chosen = torch.from_numpy(rng.choice(count, batch_size * batches, replace=False))
-    inputs = data.edge_index[:, chosen] if links else ("0", chosen) if typed else chosen
+    inputs = data.edge_index[:, chosen] if links else ("0", chosen) if types else chosen
     kind = _loaders(library).LinkNeighborLoader if links else _loaders(library).NeighborLoader
     loader = kind(data, list(fanouts), inputs, batch_size=batch_size, shuffle=True, **options)
 
@@ -81,7 +81,7 @@ def epoch(
 
 
 def construction(library: str, graph: str) -> Job:
-    data = data_of(graph, 0, False, None)
+    data = data_of(graph, 0, 0, None)
     kind = _loaders(library).NeighborLoader
     return Job(lambda _: kind(data, [10], batch_size=1024), lambda loader: {"batches": len(loader)})
 
@@ -174,7 +174,8 @@ CASES = [
     loader_case("arxiv", 0, [10, 10], 1024, 2, "weighted", weight_attr="weight"),
     loader_case("arxiv", 0, [10, 10], 1024, 4, "disjoint", disjoint=True),
     loader_case("arxiv", 0, [10, 10], 1024, 4, "temporal", time_attr="time"),
-    loader_case("arxiv", 128, [10, 10], 1024, 4, "4 relations", typed=True),
+    loader_case("arxiv", 128, [10, 10], 1024, 4, "4 relations", types=2),
+    loader_case("small", 128, [3, 3], 32, 16, "25 relations", types=5),
     loader_case("arxiv", 128, [10, 10], 512, 4, "binary negatives", links=True, neg_sampling="binary"),
     loader_case("livejournal", 0, [15, 10, 5], 1024, 4),
     Case("building a NeighborLoader, arxiv stand-in", both(construction), {"graph": "arxiv"}, data="arxiv", target=1),

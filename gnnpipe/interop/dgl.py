@@ -51,7 +51,8 @@ def from_dgl(graph: Any, weight: str | None = None) -> Any:
             raise TypeError(
                 "graph is a block with types, which from_dgl lacks; convert the whole graph and sample that"
             )
-        return _block(graph, *edges[_EDGE], weights.get(_EDGE), edata[_EDGE])
+        src, dst = edges[_EDGE]
+        return _block(graph, src, dst, weights.get(_EDGE), edata[_EDGE])
     ndata = {kind: dict(graph.nodes[kind].data) for kind in graph.ntypes}
     if not is_plain:
         whole = HeteroGraph.from_edges(edges, {kind: graph.num_nodes(kind) for kind in ndata}, weights, ndata, edata)

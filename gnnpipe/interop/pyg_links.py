@@ -97,7 +97,7 @@ class LinkNeighborLoader(SubgraphLoader):
             labels = torch.cat([labels, labels.new_zeros(extra, *labels.shape[1:])])
         seeds, (src, dst) = self._as_seeds(ends)
         extras: dict[Any, dict[str, Any]] = {kind: {} for kind in self.kinds}
-        extras[self.relation] = about_edges = {"input_id": self.input_ids(index)}
+        about_edges = extras.setdefault(self.relation, {"input_id": self.input_ids(index)})
         if is_triplet:
             dst_neg = dst[count:].view(negatives.amount, count).t().squeeze(1).contiguous()
             extras[self.kinds[0]].update(src_index=src, seed_time=time)
@@ -128,7 +128,7 @@ class _Pool:
 
     def __init__(self, count: int, weight: ArrayLike | None, name: str, node_time: Tensor | None) -> None:
         self.count = count
-        self.times, self.order = (None, None) if node_time is None else node_time.sort(stable=True)
+        self.by_time = None if node_time is None else node_time.sort(stable=True)
         self.running = None  # [count + 1] the weight of the nodes before each, in order of time
         if weight is not None:
             weights = as_tensor(weight, name).detach().to(CPU, torch.float64)
@@ -136,20 +136,20 @@ class _Pool:
                 raise ValueError(
                     f"neg_sampling's {name} must be {count} finite numbers, none negative and not all zero"
                 )
-            self.running = pointers(weights if self.order is None else weights[self.order])
+            self.running = pointers(weights if self.by_time is None else weights[self.by_time.indices])
 
     def draw(self, size: int, time: Tensor | None, generator: Generator) -> Tensor:
         """Where no node exists yet, this gives the earliest, as PyG does."""
         reach: Any = self.count
-        if self.times is not None and time is not None:
-            reach = torch.searchsorted(self.times, time, right=True)
+        if self.by_time is not None and time is not None:
+            reach = torch.searchsorted(self.by_time.values, time, right=True)
         uniform = torch.rand(size, generator=generator, dtype=torch.float64, device=CPU)
         if self.running is None:
             places = uniform.mul_(reach).long()
         else:
             # The target is above 0 and at most the total, so a node of weight zero is never the first to reach it.
             places = torch.searchsorted(self.running[1:], (1 - uniform).mul_(self.running[reach]))
-        return places if self.order is None else self.order.index_select(0, places)
+        return places if self.by_time is None else self.by_time.indices.index_select(0, places)
 
 
 def _split_edge_label_index(data: Any, given: Any) -> tuple[Any, Tensor]:

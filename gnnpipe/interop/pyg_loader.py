@@ -190,7 +190,8 @@ class SubgraphLoader(Loader[Any]):
         sizes = len(found.nodes[relation[0]]), len(found.nodes[relation[2]])
         values, ids = self.subgraphs.adj_values[relation], found.edge_ids[relation]
         values = None if values is None or ids is None else values.index_select(0, ids.to(values.device))
-        edges = Adjacency(Topology.from_edges(*found.edge_index[relation], *sizes), values)
+        src, dst = found.edge_index[relation]
+        edges = Adjacency(Topology.from_edges(src, dst, *sizes), values)
         return edges.to(like.device).adj if isinstance(like, Tensor) else to_torch_sparse(edges.to(like.device()))
 
     def input_ids(self, index: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 from gnnpipe.arrays import as_edge_values, as_integers, check_range, check_rows
 from gnnpipe.interop.pyg_stores import PLAIN, count_nodes, label, read_edges, stores_of
-from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.merged import group_edges, id_bound, sample_merged
 from gnnpipe.sampling.arguments import as_fanout, check_flag, check_prob
 from gnnpipe.sampling.scratch import node_table
@@ -123,7 +123,7 @@ class SubgraphSampler:
     ) -> list[Subgraph]:
         counts = list(self.num_nodes.values())
         none = torch.empty(0, dtype=torch.int64, device=CPU)
-        nodes, edges = compiled(sample_merged)(
+        nodes, edges = compiled_without_grad(sample_merged)(
             relations,
             fanouts,
             counts,

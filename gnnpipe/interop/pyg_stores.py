@@ -39,13 +39,16 @@ def count_nodes(node_stores: dict[Any, Any], edge_stores: dict[Any, Any], name: 
 
 def read_edges(store: Any, name: str) -> tuple[Tensor, Tensor | None]:
     """[2, num_edges] (src, dst), not checked for range, and the values if they come from a weighted `adj_t`."""
-    if "edge_index" in store:
-        return as_edge_index(store["edge_index"], f"{name}.edge_index"), None
+    listed = as_edge_index(store["edge_index"], f"{name}.edge_index") if "edge_index" in store else None
     if "adj_t" in store:
         adj_t = store["adj_t"]
         # PyG's is [dst, src] in every layout.
         edges = as_validated(adj_t.to_sparse_csr() if isinstance(adj_t, Tensor) else adj_t, f"{name}.adj_t")
+        if listed is not None and not listed.to(edges.edge_index).equal(edges.edge_index):
+            raise ValueError(f"{name} has an edge_index and an adj_t that differ in their edges or order; delete one")
         return edges.edge_index, edges.edge_weight
+    if listed is not None:
+        return listed, None
     if "adj" in store:
         raise ValueError(f"{name} has its edges in adj; give it an edge_index, or the transposed matrix as adj_t")
     return torch.empty(2, 0, dtype=torch.int64, device=next(map(_device, store.values()), None)), None

@@ -195,8 +195,8 @@ def split_batches(
         edge_index, ids, per_hop = parts.pop()
         order, counts = order_by_batch(batches[dst_kind].index_select(0, edge_index[1]), per_hop, num_batches)
         local = torch.empty_like(edge_index)
-        torch.index_select(local_ids[src_kind], 0, edge_index[0], out=local[0])
-        torch.index_select(local_ids[dst_kind], 0, edge_index[1], out=local[1])
+        torch.gather(local_ids[src_kind], 0, edge_index[0], out=local[0])
+        torch.gather(local_ids[dst_kind], 0, edge_index[1], out=local[1])
         for b, mine in enumerate(order.split_with_sizes([sum(each) for each in counts])):
             parts.append((local.gather(1, mine.expand(2, -1)), ids.index_select(0, mine), counts[b]))
 

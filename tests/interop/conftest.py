@@ -14,7 +14,9 @@ def edges(request):
     return read_edges(request.getfixturevalue("data_dir"), request.param)
 
 
-@pytest.fixture(params=["generated", "MUTAG", "PROTEINS", "IMDB-BINARY", "ogbg_molesol"], scope="session")
+@pytest.fixture(
+    params=["generated", "MUTAG", "PROTEINS", "NCI1", "IMDB-BINARY", "ogbg_molbace", "ogbg_molesol"], scope="session"
+)
 def collection(request):
     """A list of (edge_index, x, edge_attr, y), one per graph."""
     folder = None if request.param == "generated" else request.getfixturevalue("data_dir")

@@ -60,6 +60,14 @@ def as_graphs(collection):
     ]
 
 
+def assert_same_batches(first, second):
+    def parts(b):
+        adj = b.adj.crow_indices(), b.adj.col_indices(), b.adj.values()
+        return [b.edge_index, b.node_ptr, b.edge_ptr, *adj, dict(b.ndata), dict(b.edata), dict(b.gdata)]
+
+    torch.testing.assert_close(parts(first), parts(second), rtol=0, atol=0)
+
+
 def typed_edges(count=25):
     """Random edges for each of RELATIONS. The type "tag" is in none."""
     return {key: torch.stack([torch.randint(NUM_NODES[key[end]], (count,)) for end in (0, 2)]) for key in RELATIONS}

@@ -8,6 +8,7 @@ from tests.graphs import contents, graphs
 from tests.interop.inputs import (
     RELATIONS,
     as_graphs,
+    assert_same_batches,
     assert_same_training,
     peer,
     triples,
@@ -79,10 +80,8 @@ def test_batches_equal_dgls(collection):
         assert read(made).equal(read(theirs))
     torch.testing.assert_close(dgl.mean_nodes(made, "x"), ours.pool(ours.ndata["x"], "mean"))
     ours.gdata.clear()
-    back = from_dgl(theirs)
-    assert contents(back) == contents(ours)
-    assert (back.node_ptr.tolist(), back.edge_ptr.tolist()) == (ours.node_ptr.tolist(), ours.edge_ptr.tolist())
-    assert contents(from_dgl(members[:5])) == contents(ours[:5])
+    assert_same_batches(from_dgl(theirs), ours)
+    assert_same_batches(from_dgl(members[:5]), ours[:5])
 
 
 @pytest.mark.parametrize("name", ["SAGEConv", "GraphConv", "GATConv"])

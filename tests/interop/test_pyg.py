@@ -8,6 +8,7 @@ from tests.graphs import contents, graphs
 from tests.interop.inputs import (
     RELATIONS,
     as_graphs,
+    assert_same_batches,
     assert_same_training,
     peer,
     triples,
@@ -70,8 +71,7 @@ def test_batches_equal_pygs(collection):
     assert made.num_graphs == theirs.num_graphs
     assert all(made[key].equal(value) for key, value in theirs)
     for back in (from_pyg(theirs, **NAMES), from_pyg(members, **NAMES), from_pyg(made, **NAMES)):
-        assert contents(back) == contents(ours)
-        assert (back.node_ptr.tolist(), back.edge_ptr.tolist()) == (ours.node_ptr.tolist(), ours.edge_ptr.tolist())
+        assert_same_batches(back, ours)
 
 
 def test_a_data_set_is_packed_with_its_subset_and_transform():

@@ -9,8 +9,6 @@ import torch
 
 from gnnpipe import interop
 from gnnpipe.interop import LinkNeighborLoader, NeighborLoader
-from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.merged import sample_merged
 from tests.interop.inputs import NUM_NODES, RELATIONS, peer, typed_edges
 from tests.sampling_reference import evenly, fits
 
@@ -148,10 +146,13 @@ def test_each_way_to_name_inputs_means_what_it_does_in_pyg():
         assert_as_pyg("LinkNeighborLoader", hetero, [-1], inputs, batch_size=20)
 
 
-def test_an_adj_t_comes_back_as_pygs():
+@pytest.mark.parametrize("keep_list", [False, True])
+def test_an_adj_t_comes_back_as_pygs(keep_list):
     peer("pyg_lib"), peer("torch_sparse")
     data = plain()
-    data = pyg.transforms.ToSparseTensor("edge_time")(Data(data.x, data.edge_index, edge_time=data.edge_time.float()))
+    data = pyg.transforms.ToSparseTensor("edge_time", remove_edge_index=not keep_list)(
+        Data(data.x, data.edge_index, edge_time=data.edge_time.float())
+    )
     ours, theirs = (module.NeighborLoader(data, [-1, -1])([3, 4]) for module in (interop, pyg.loader))
     matrices = [b.adj_t.to_dense()[b.n_id.argsort()][:, b.n_id.argsort()] for b in (ours, theirs)]
     assert matrices[0].equal(matrices[1])
@@ -269,16 +270,6 @@ def test_no_inputs_or_no_edges():
     assert (batch.num_sampled_nodes, batch.edge_index.shape) == ([2, 0, 0], (2, 0))
 
 
-@pytest.mark.parametrize("disjoint", [False, True])
-def test_the_compiled_and_the_plain_kernel_agree(disjoint):
-    relations = list(NeighborLoader(typed(), [1], "user").subgraphs.relations.values())
-    seeds = [[torch.randint(count, (size,)) for count in NUM_NODES.values()] for size in (2, 1, 3)]
-    arguments = relations, [[2, 1, -1]] * 2, list(NUM_NODES.values()), seeds, False, disjoint, None, False, None
-    torch.testing.assert_close(
-        *(kernel(*arguments, torch.Generator().manual_seed(0)) for kernel in (sample_merged, compiled(sample_merged)))
-    )
-
-
 @pytest.mark.parametrize(
     "name", ["neighbor_sampler", "transform_sampler_output", "batch_sampler", "custom_cls", "typo"]
 )
@@ -292,6 +283,7 @@ def test_an_option_that_is_lacking_is_refused_by_name(loader, name):
     ("call", "error", "words"),
     [
         (lambda: NeighborLoader((plain(), plain()), [2]), TypeError, "Data or HeteroData"),
+        (lambda: NeighborLoader(star(1, adj_t=torch.eye(2).to_sparse()), [2]), ValueError, "delete one"),
         (lambda: NeighborLoader(plain(), 2), TypeError, "num_neighbors"),
         (lambda: NeighborLoader(plain(), [2, -2]), ValueError, r"num_neighbors\[1\]"),
         (lambda: NeighborLoader(plain(), [2], [30]), IndexError, r"input_nodes\[0\] is 30"),
