@@ -68,13 +68,14 @@ def main():
     packed = read_tu(args.data) if args.data else generated_graphs()
     packed.ndata["x"] = node_features(packed)
     train, test = (packed[ids] for ids in split(packed.gdata["y"]))
+    # Batch normalisation cannot train on a last batch of one graph.
+    loader = gnnpipe.GraphLoader(train, batch_size=min(64, len(train)), shuffle=True, drop_last=True)
     model = GIN(packed.ndata["x"].shape[1], 32, int(packed.gdata["y"].max()) + 1)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs)
 
     for _ in (progress := trange(args.epochs, desc="epochs")):
-        for ids in torch.randperm(len(train)).tensor_split(max(1, len(train) // 64)):
-            graphs = train[ids]
+        for graphs in loader:
             loss = F.cross_entropy(model(graphs), graphs.gdata["y"])
             optimizer.zero_grad()
             loss.backward()
@@ -82,8 +83,9 @@ def main():
         schedule.step()
         progress.set_postfix(loss=f"{loss.item():.3f}")
 
+    model.eval()
     with torch.no_grad():
-        correct = model.eval()(test).argmax(1) == test.gdata["y"]
+        correct = torch.cat([model(graphs).argmax(1) == graphs.gdata["y"] for graphs in gnnpipe.GraphLoader(test)])
     print(f"test accuracy {correct.float().mean():.4f}")
 
 

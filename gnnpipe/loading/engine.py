@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -30,6 +29,7 @@ _CPU = torch.device("cpu")
 class _Place:
     epoch: int
     batch: int  # how many of the epoch's batches this rank has had
+    is_left: bool = False  # its loop has ended, at the last batch or before
 
 
 class Loader(Generic[Item]):
@@ -113,8 +113,9 @@ class Loader(Generic[Item]):
         return suitable_thread_count() if self.collective is None else 0
 
     def __len__(self) -> int:
-        """The batches of a whole epoch, on this rank."""
-        return (len(self.cuts(partial(self._order, self._place.epoch))) - 1) // self.world_size
+        """The batches of the whole epoch that is running or comes next, on this rank."""
+        epoch = (self._next if self._place.is_left else self._place).epoch
+        return (len(self.cuts(partial(self._order, epoch))) - 1) // self.world_size
 
     def set_epoch(self, epoch: int) -> None:
         """Names the epoch of the next pass. Without it, passes count up from 0."""
@@ -202,12 +203,16 @@ class Loader(Generic[Item]):
                 batches = [send(batch, self.map_tensors, device, threads > 0) for batch in batches]
             return batches[::-1]
 
-        with closing(run_ahead((partial(task, first) for first in firsts), threads, depth, self.collective)) as results:
+        results = run_ahead((partial(task, first) for first in firsts), threads, depth, self.collective)
+        try:
             for batches in results:
                 while batches:
                     if device is not None and threads > 0:
                         receive(batches[-1], self.map_tensors, device)
                     place.batch += 1
                     yield batches.pop()  # not kept, so that its memory is free once the loop drops it
+        finally:
+            place.is_left = True
+            results.close()
         if self._place is place:
             self._place = self._next

@@ -1,6 +1,7 @@
 """Data with a row per node or edge, wherever they lie, and their rows for a batch."""
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,12 @@ class Rows:
     def __init__(self, value: ArrayLike, name: str, count: int | None, what: str) -> None:
         self.buffers = Buffers()
         self.rows: Tensor | np.ndarray[Any, Any]
-        if isinstance(value, np.ndarray) and value.ndim > 0 and not value.flags.writeable:
-            first = as_tensor(value[:0], name)
-            self.rows, outline = value, first.new_empty(()).expand(value.shape)
-            if isinstance(value, np.memmap) and value.flags.c_contiguous and value.dtype.isnative:
-                self.rows = as_tensor(value, name)
+        if isinstance(value, np.ndarray) and value.ndim > 0:
+            outline = as_tensor(value[:0], name).new_empty(()).expand(value.shape)
+            is_shareable = value.dtype.isnative and all(
+                step >= 0 and step % value.itemsize == 0 for step in value.strides
+            )
+            self.rows = as_tensor(_writable_alias(value), name) if is_shareable else value
         else:
             self.rows = outline = as_tensor(value, name)
         if count is not None or outline.dim() == 0:
@@ -34,6 +36,12 @@ class Rows:
         if isinstance(self.rows, Tensor):
             return self.buffers.gather(self.rows, ids.to(self.rows.device))
         return as_tensor(self.rows[ids.numpy(force=True)], "rows")
+
+
+def _writable_alias(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """torch has no read-only tensors. This one is only ever gathered from, and never handed out."""
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 class Features:

@@ -1,6 +1,6 @@
 """Batches of whole graphs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,16 @@ from gnnpipe.batching import Batch
 from gnnpipe.collation import collate
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.cutting import cut_pack
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
-from gnnpipe.record import map_tensors
+from gnnpipe.loading.transfer import tensors_in
+from gnnpipe.topology import Topology
+
+# Batches of fewer bytes are gathered several at a time and then cut apart, which copies them twice but saves calls.
+_SMALL_BATCH = 1 << 19
+_BYTES_PER_GATHER = 1 << 22
 
 
 class GraphLoader(Loader[Any]):
@@ -43,7 +50,7 @@ class GraphLoader(Loader[Any]):
         if isinstance(graphs, (list, tuple)) and graphs and all(map(_is_one_graph, graphs)):
             with torch.inference_mode(False), torch.enable_grad():
                 packed = collate(graphs)
-        self.is_trained = isinstance(packed, (Batch, HeteroBatch, list, tuple)) and _requires_grad(packed)
+        self.is_trained = any(tensor.requires_grad for tensor in tensors_in(packed))
         self.graphs = graphs if self.is_trained else packed  # a packed copy would not follow training
         self.is_packed = isinstance(self.graphs, (Batch, HeteroBatch))
         self.max_nodes = None if max_nodes is None else min(as_int(max_nodes, "max_nodes", 1), 2**62)
@@ -57,6 +64,13 @@ class GraphLoader(Loader[Any]):
                     "raise the budget or leave that graph out"
                 )
         super().__init__(len(graphs), batch_size=batch_size, **options)
+        if isinstance(self.graphs, Batch):
+            share = self.batch_size / max(len(graphs), 1)
+            if self.max_nodes is not None:
+                share = min(share, self.max_nodes / max(self.graphs.num_nodes, 1))
+            batch_bytes = share * sum(tensor.nbytes for tensor in tensors_in(self.graphs))
+            if batch_bytes < _SMALL_BATCH:
+                self.batches_per_task = int(min(_BYTES_PER_GATHER / (batch_bytes + 1), 64))
 
     def _count_nodes(self) -> np.ndarray[Any, Any]:
         if not self.is_packed:
@@ -83,22 +97,33 @@ class GraphLoader(Loader[Any]):
             return collate(self.graphs.__getitems__(index.tolist()))
         return collate([self.graphs[i] for i in index.tolist()])
 
+    def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[Any]:
+        if len(indexes) == 1:
+            return super().make_batches(indexes, generator)
+        return _cut(self.graphs[torch.cat(indexes)], [index.shape[0] for index in indexes])
+
+
+def _cut(whole: Batch, counts: list[int]) -> Iterator[Batch]:
+    topology, weight = whole.topology, whole.edge_weight
+    structure = topology.indptr, topology.indices, topology.edge_ids, whole.node_ptr, whole.edge_ptr
+    per_edge = [*whole.edata.values(), *([] if weight is None else [weight])]
+    pieces = compiled(cut_pack)(*structure, [*whole.ndata.values()], per_edge, [*whole.gdata.values()], counts)
+    for indptr, indices, edge_ids, node_ptr, edge_ptr, ndata, edata, gdata in pieces:
+        yield Batch(
+            Topology(indptr, indices, edge_ids, indptr.shape[0] - 1),
+            None if weight is None else edata.pop(),
+            node_ptr,
+            edge_ptr,
+            dict(zip(whole.ndata, ndata, strict=True)),
+            dict(zip(whole.edata, edata, strict=True)),
+            dict(zip(whole.gdata, gdata, strict=True)),
+        )
+
 
 def _is_one_graph(sample: Any) -> bool:
     if isinstance(sample, Tensor):
         return sample.layout != torch.strided
     return isinstance(sample, (Graph, HeteroGraph)) and not isinstance(sample, (Batch, HeteroBatch))
-
-
-def _requires_grad(graphs: Any) -> bool:
-    found = []
-
-    def note(tensor: Tensor) -> Tensor:
-        found.append(tensor.requires_grad)
-        return tensor
-
-    map_tensors(graphs, note)
-    return any(found)
 
 
 def _num_nodes(sample: Any) -> int:

@@ -18,6 +18,7 @@ from gnnpipe.loading.lookup import EdgeLookup, Links
 from gnnpipe.loading.negatives import CORRUPTIONS, Negatives, Nodes
 from gnnpipe.loading.source import Source
 from gnnpipe.loading.targets import Targets, read_targets
+from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.record import Record, map_tensors
 from gnnpipe.sampling.arguments import check_flag
 from gnnpipe.sampling.times import coarsest, widen
@@ -57,7 +58,7 @@ class _Part(NamedTuple):
 
     links: Links  # the targets, then their negatives
     y: Tensor
-    index: Tensor
+    positions: Tensor  # of the targets, in the loader's `pairs`
 
 
 class LinkLoader(Loader[LinkBatch]):
@@ -118,7 +119,7 @@ class LinkLoader(Loader[LinkBatch]):
         self.groups = read_targets(source, pairs, y, None if is_count else negatives, seed_time)
         edge_time, node_time = self._align_times()
         self.lookup = EdgeLookup(graph, edge_time, reverse, [group.links.ends for group in self.groups])
-        others = [] if known is None else read_targets(source, known, None, None, None)
+        others = [] if known is None else read_targets(source, known, label="known")
         self.drawers = [self._drawer(group, others, node_time) for group in self.groups if self.num_drawn]
         super().__init__(sum(len(group.links.src) for group in self.groups), batch_size=batch_size, **options)
         self.home, self.is_trained, self.collective = source.device, source.is_trained, source.collective
@@ -130,10 +131,10 @@ class LinkLoader(Loader[LinkBatch]):
         if source.is_store:
             if source.is_typed:
                 raise TypeError("graph is a store with node types, whose edges a LinkLoader cannot look up")
-            if self.num_drawn and (source.collective or self.is_temporal or source.num_nodes is None):
+            if self.num_drawn and (self.is_temporal or source.num_nodes is None):
                 raise ValueError(
-                    "negatives cannot be checked against a store that is collective, is sampled by time or has no "
-                    "num_nodes; pass your own as negatives, or negatives=0"
+                    "negatives cannot be checked against a store that is sampled by time or has no num_nodes; "
+                    "pass your own as negatives, or negatives=0"
                 )
             if self.is_temporal and options.get("ties"):
                 raise ValueError("ties=True would show the targets, as a store's edge times are unknown; leave it out")
@@ -152,8 +153,7 @@ class LinkLoader(Loader[LinkBatch]):
         names = () if self.source.is_store else ("edge_time", "node_time")
         times = {name: self.source.options.get(name) for name in names}
         dtypes = [group.links.time.dtype for group in self.groups if group.links.time is not None]
-        map_tensors(times, lambda tensor: dtypes.append(tensor.dtype) or tensor)  # type: ignore[func-returns-value]
-        precision = coarsest(dtypes)
+        precision = coarsest(dtypes + [tensor.dtype for tensor in tensors_in(times)])
 
         def aligned(value: Any, name: str) -> Any:
             return map_tensors(value, lambda tensor: widen(tensor, name, precision))
@@ -184,6 +184,7 @@ class LinkLoader(Loader[LinkBatch]):
         return [end for group in self.groups for end in (group.links.src, group.links.dst)]
 
     def __iter__(self) -> Iterator[LinkBatch]:
+        batches = super().__iter__()  # it settles the seed, and makes no batch yet
         if self.fixed_negatives and self.num_drawn and self._fixed_under != self.seed:
             generator = Generator(self.home).manual_seed(int(self.random_stream().generate_state(1, np.uint64)[0]))
             for group, drawer in zip(self.groups, self.drawers, strict=True):
@@ -194,7 +195,7 @@ class LinkLoader(Loader[LinkBatch]):
                 ]
                 group.negatives = torch.cat(drawn, 1).view(2, count, self.num_drawn)
             self._fixed_under = self.seed
-        return super().__iter__()
+        return batches
 
     def make_batch(self, index: Tensor, generator: Generator) -> LinkBatch:
         source = self.source
@@ -207,11 +208,11 @@ class LinkLoader(Loader[LinkBatch]):
             # Negatives count too, or an edge that is left between two nodes would mark them as a negative.
             ties = bool(source.options.get("ties"))
             hidden = torch.cat([self.lookup.giveaways(part.links, ties) for part in parts])
-            if len(hidden) or source.collective:
+            if len(hidden) or source.collective is not None:
                 extra["exclude"] = self.lookup.as_exclude(hidden)
         blocks, x, edge_x, _ = self._load_safely(seeds, generator, extra)
-        fields = self._by_relation(parts, pairs) if source.is_typed else (pairs[0], parts[0].y, parts[0].index)
-        return LinkBatch(blocks, x, *fields, seeds, edge_x, extra.get("seed_time"))
+        local, y, positions = self._by_relation(parts, pairs) if source.is_typed else (pairs[0], *parts[0][1:])
+        return LinkBatch(blocks, x, local, y, positions, seeds, edge_x, extra.get("seed_time"))
 
     def _part(self, number: int, index: Tensor, generator: Generator) -> _Part:
         group = self.groups[number]

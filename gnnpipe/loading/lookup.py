@@ -1,6 +1,7 @@
 """The edges between pairs of nodes, in a graph, a heterogeneous graph or a store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from gnnpipe.hetero import HeteroGraph, Relation
 from gnnpipe.hetero.names import by_relation, find_relation
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.pairs import edges_between
+from gnnpipe.kernels.ragged import value_range
 from gnnpipe.sampling.arguments import whole_topology
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.stores import is_store
@@ -20,6 +22,7 @@ Ends = tuple[Any, Any]  # the node types of sources and of destinations
 PLAIN: Ends = (None, None)
 
 _MAX_SEARCHES = 4  # more relations than this between two types are merged, and searched as one
+_COLLECTIVE_REQUESTS = 8  # enough for over 20,000 tries per negative
 
 
 class Links(NamedTuple):
@@ -53,7 +56,7 @@ class EdgeLookup:
     """
 
     def __init__(self, graph: Any, edge_time: Any = None, reverse: Any = None, ends: Iterable[Ends] = ()) -> None:
-        self.graph, self.edge_time = graph, edge_time
+        self.graph, self.edge_time, self._requests = graph, edge_time, 0
         self.relations: list[Relation] = list(graph.relations) if isinstance(graph, HeteroGraph) else []
         if not self.relations:
             if reverse is not None:
@@ -108,17 +111,30 @@ class EdgeLookup:
             for topology, first in self.parts[links.ends]:
                 row, edge_ids = _search(topology, links.src, links.dst)
                 found.append((row, edge_ids + first))
-            rows, numbers = zip(*found, strict=True)
-            return torch.cat(rows), torch.cat(numbers)
+            return torch.cat([row for row, _ in found]), torch.cat([numbers for _, numbers in found])
         if not is_store(self.graph):
             return _search(whole_topology(self.graph), links.src, links.dst)
         # A store has no search of its own, but it can list a node's edges.
+        self._requests += 1
         nodes, dst = links.dst.unique(return_inverse=True)
         (block,) = sample_blocks(self.graph, nodes, [-1])
         src, row = block.edge_index
-        listed = Topology.from_edges(block.src_nodes[src], row, 2**62, len(nodes))
+        num_src = value_range(torch.cat([block.src_nodes, links.src]))[1] + 1
+        listed = Topology.from_edges(block.src_nodes[src], row, num_src, len(nodes))
         rows, places = _search(listed, links.src, dst)
         return rows, block.edge_ids[places]
+
+    @contextmanager
+    def in_step(self) -> Iterator[None]:
+        """Makes a collective store see one number of requests on every rank, however many the body needs."""
+        first = self._requests
+        yield
+        if getattr(self.graph, "collective", False):
+            if self._requests > first + _COLLECTIVE_REQUESTS:
+                raise ValueError("the store's graph is too dense to draw negatives in step; pass your own as negatives")
+            nothing = torch.empty(0, dtype=torch.int64)
+            while self._requests < first + _COLLECTIVE_REQUESTS:
+                self.find(Links(nothing, nothing))
 
     def relation_of(self, numbers: Tensor) -> Tensor:
         return torch.searchsorted(self.ptr, numbers, right=True) - 1

@@ -64,24 +64,25 @@ class Negatives:
         return known if self.since is None or links.time is None else known & (self.since[place] <= links.time)
 
     def are_free(self, links: Links) -> Tensor:
-        taken = self.lookup.are_edges(links) | self._are_known(links)
+        taken, asked, doubtful = self._are_known(links), links, links.src[:0]
         if links.ends[0] == links.ends[1]:
             taken |= links.src == links.dst
-            doubtful = (self._are_known(links.turned()) & ~taken).nonzero().view(-1)
-            if len(doubtful):
-                taken[doubtful] = ~self.lookup.are_edges(links.take(doubtful).turned())
-        return ~taken
+            doubtful = self._are_known(links.turned()).nonzero().view(-1)
+            asked = links.joined(links.take(doubtful).turned())
+        is_edge, goes_one_way = self.lookup.are_edges(asked).split([len(taken), len(doubtful)])
+        return ~(taken | is_edge).index_fill_(0, doubtful[~goes_one_way], True)
 
     def draw(self, positives: Links, count: int, corrupt: str, generator: Generator | None) -> Links:
         """`count` negatives for each positive in turn. Where its kept end has none, both ends are drawn."""
         device = positives.src.device
         owner = torch.arange(len(positives.src), device=device).repeat_interleave(count)
         wanted = positives.take(owner)
-        src, dst = self._draw(wanted, corrupt, generator)
-        stuck = (src < 0).nonzero().view(-1)
-        if len(stuck) and corrupt != "both":
-            src[stuck], dst[stuck] = self._draw(wanted.take(stuck), "both", generator)
+        with self.lookup.in_step():
+            src, dst = self._draw(wanted, corrupt, generator)
             stuck = (src < 0).nonzero().view(-1)
+            if len(stuck) and corrupt != "both":
+                src[stuck], dst[stuck] = self._draw(wanted.take(stuck), "both", generator)
+                stuck = (src < 0).nonzero().view(-1)
         if len(stuck):
             pair = int(wanted.src[stuck[0]]), int(wanted.dst[stuck[0]])
             raise ValueError(

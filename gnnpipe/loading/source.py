@@ -23,7 +23,7 @@ from gnnpipe.sampling.times import Clock, widen
 _PLAIN_OPTIONS = ("replace", "prob", "edge_dir")
 _TIMES = ("edge_time", "node_time")
 
-_NODES_PER_PASS = 2**17  # batches are sampled together while they can reach no more nodes than this
+_NODES_PER_PASS = 2**18  # batches are sampled together while they can reach no more nodes than this
 _BATCHES_PER_PASS = 16
 _MAX_SHARED_TABLE = 2**20  # more (batch, node) ids than this are hashed
 
@@ -78,13 +78,13 @@ class Source:
     def try_out(self, is_temporal: bool) -> None:
         """Samples no seeds, which checks the options now and builds any index before threads compete to."""
         if not self.is_store and self.sampler is None:
-            nothing = {} if self.is_typed else torch.empty(0, dtype=torch.int64, device=self.device)
-            times = {"seed_time": nothing} if is_temporal else {}
+            nothing: Any = {} if self.is_typed else torch.empty(0, dtype=torch.int64, device=self.device)
+            times: dict[str, Any] = {"seed_time": nothing} if is_temporal else {}
             sample_blocks(self.graph, nothing, self.fanouts, generator=Generator(self.device), **self.options, **times)
 
     def load(self, seeds: Any, generator: Generator, **extra: Any) -> Inputs:
         """The blocks of `seeds`, with their data. `extra` holds the options that change with the batch."""
-        options = self.options | extra | {"generator": generator}
+        options: dict[str, Any] = self.options | extra | {"generator": generator}
         if self.sampler is not None:
             blocks = self.sampler(seeds, **options)
             if not isinstance(blocks, (list, tuple)) or not blocks or not hasattr(blocks[0], "src_nodes"):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from gnnpipe.adjacency import Adjacency
 from gnnpipe.batching import Batch
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
@@ -49,6 +50,7 @@ def split_edges(
         raise ValueError(f"valid and test must add up to at most 1, not {valid + test}")
     if isinstance(graph, (Batch, HeteroBatch)):
         raise TypeError("graph is a batch; split its graphs one by one, or join them with Graph(graph)")
+    edges: Adjacency
     if isinstance(graph, HeteroGraph):
         relation = find_relation(relation, graph.relations, "relation")
         edges, ends = graph[relation], relation[::2]

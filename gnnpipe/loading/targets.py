@@ -25,13 +25,15 @@ class Targets:
     relations: list[int]  # those that the user named, rising
 
 
-def read_targets(source: Source, pairs: Any, y: Any, negatives: Any, seed_time: Any) -> list[Targets]:
-    """On a HeteroGraph, each argument that is not None is a dict by relation."""
+def read_targets(
+    source: Source, pairs: Any, y: Any = None, negatives: Any = None, seed_time: Any = None, label: str = "pairs"
+) -> list[Targets]:
+    """On a HeteroGraph, each argument that is not None is a dict by relation. Errors call `pairs` by `label`."""
     given = {"pairs": pairs, "y": y, "negatives": negatives, "seed_time": seed_time}
     if not source.is_typed:
         if isinstance(pairs, Mapping):
-            raise TypeError("pairs is a dict, but the graph has no relations; pass a [2, num_pairs] tensor")
-        return [_read(source, PLAIN, "", **given)]
+            raise TypeError(f"{label} is a dict, but the graph has no relations; pass a [2, num_pairs] tensor")
+        return [_read(source, PLAIN, label, "", **given)]
     relations = list(source.graph.relations)
     named = {name: by_relation(value, relations, name) for name, value in given.items() if value is not None}
     for name, values in named.items():
@@ -41,7 +43,7 @@ def read_targets(source: Source, pairs: Any, y: Any, negatives: Any, seed_time: 
     for number, relation in enumerate(relations):
         if relation in named["pairs"]:
             own = dict.fromkeys(given) | {name: values[relation] for name, values in named.items()}
-            part = _read(source, relation[::2], f"[{relation}]", **own)
+            part = _read(source, relation[::2], label, f"[{relation}]", **own)
             part.links = part.links._replace(relation=torch.full_like(part.links.src, number))
             part.index = torch.arange(len(part.links.src), device=source.device)
             part.relations = [number]
@@ -65,14 +67,16 @@ def _joined(parts: list[Any], name: str, dim: int = 0) -> Any:
     return torch.cat([part for part in parts if part.shape[dim] > 0] or parts[:1], dim)
 
 
-def _read(source: Source, ends: Ends, key: str, pairs: Any, y: Any, negatives: Any, seed_time: Any) -> Targets:
-    both = as_integers(_stacked(pairs), f"pairs{key}", source.device)
+def _read(
+    source: Source, ends: Ends, label: str, key: str, pairs: Any, y: Any, negatives: Any, seed_time: Any
+) -> Targets:
+    both = as_integers(_stacked(pairs), label + key, source.device)
     if both.dim() != 2 or len(both) != 2:
         raise ValueError(
-            f"pairs{key} has shape {list(both.shape)}, but needs [2, num_pairs], sources above destinations; "
+            f"{label}{key} has shape {list(both.shape)}, but needs [2, num_pairs], sources above destinations; "
             "transpose a list of pairs with .T"
         )
-    src, dst = _checked(source, both, ends, f"pairs{key}")
+    src, dst = _checked(source, both, ends, label + key)
     count = len(src)
     time = None if seed_time is None else source.times_of(seed_time, f"seed_time{key}", count)
     if y is not None:

@@ -63,7 +63,6 @@ def _submit(pool: ThreadPoolExecutor, task: Callable[[], Result], line: object) 
     key = id(line)
     before = [_last_in_line[key]] if key in _last_in_line else []
     turn: Future[None] = Future()
-    _last_in_line[key] = turn
 
     def in_turn() -> Result:
         try:
@@ -72,7 +71,9 @@ def _submit(pool: ThreadPoolExecutor, task: Callable[[], Result], line: object) 
         finally:
             turn.set_result(None)
 
-    return pool.submit(in_turn)
+    future = pool.submit(in_turn)
+    _last_in_line[key] = turn
+    return future
 
 
 def _start_all(pool: ThreadPoolExecutor, num_threads: int) -> None:

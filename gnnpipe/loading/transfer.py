@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from gnnpipe.record import map_tensors as map_records
+
 Item = TypeVar("Item")
 MapTensors = Callable[[Item, Callable[[Tensor], Tensor]], Item]
 
@@ -38,10 +40,17 @@ def send(batch: Item, map_tensors: MapTensors[Item], device: torch.device, ahead
 
 def receive(batch: Item, map_tensors: MapTensors[Item], device: torch.device) -> None:
     """Keeps the side stream from reusing a batch's memory while the consumer's stream still reads it."""
+    if device.type == "cuda":
+        for tensor in tensors_in(batch, map_tensors):
+            tensor.record_stream(torch.cuda.current_stream(device))
 
-    def claim(tensor: Tensor) -> Tensor:
-        tensor.record_stream(torch.cuda.current_stream(device))
+
+def tensors_in(value: Any, map_tensors: MapTensors[Any] = map_records) -> list[Tensor]:
+    found = []
+
+    def note(tensor: Tensor) -> Tensor:
+        found.append(tensor)
         return tensor
 
-    if device.type == "cuda":
-        map_tensors(batch, claim)
+    map_tensors(value, note)
+    return found

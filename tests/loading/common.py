@@ -1,0 +1,58 @@
+"""Graphs, stores and comparisons that the loaders' tests share."""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import torch
+
+import gnnpipe
+from gnnpipe.loading.transfer import tensors_in
+
+ROOT = Path(__file__).parents[2]
+ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", *ON_LOOPBACK]
+
+
+def random_graph(num_nodes=60, num_edges=400, device="cpu", seed=0):
+    """With parallel edges and loops. `x` and `e` hold each row's own id."""
+    edges = torch.randint(num_nodes, (2, num_edges), generator=torch.Generator().manual_seed(seed)).to(device)
+    ndata = {"x": torch.arange(num_nodes, device=device)[:, None].repeat(1, 2).float()}
+    edata = {"e": torch.arange(num_edges, device=device)}
+    return gnnpipe.Graph.from_edges(*edges, num_nodes, ndata=ndata, edata=edata)
+
+
+def contents(batches):
+    """Every tensor of every batch, as plain values."""
+    return [[tensor.tolist() for tensor in tensors_in(batch)] for batch in batches]
+
+
+def workers():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("gnnpipe")]
+
+
+def run_python(*arguments):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    result = subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+class Store:
+    """A graph behind the store protocol, which records its calls."""
+
+    def __init__(self, graph):
+        self.graph, self.num_nodes, self.calls = graph, graph.num_nodes, []
+
+    def sample_multilayer_neighbors(self, seeds, fanouts, **options):
+        self.calls.append(("sample", seeds.tolist()))
+        return gnnpipe.sample_blocks(self.graph, seeds, fanouts, **options)
+
+    def fetch_features(self, name, nodes):
+        self.calls.append(("fetch", name))
+        return self.graph.ndata[name][nodes]

@@ -1,0 +1,75 @@
+"""GraphLoader."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils.data import Subset
+
+import gnnpipe
+from gnnpipe import Graph, GraphLoader
+from tests.graphs import contents, graphs
+
+
+def paths(sizes):
+    return [Graph.from_edges(range(n - 1), range(1, n), n, gdata={"i": i}) for i, n in enumerate(sizes)]
+
+
+@settings(max_examples=20)
+@given(st.booleans().flatmap(lambda weighted: st.lists(graphs(weighted), min_size=1, max_size=9)), st.integers(1, 4))
+def test_every_kind_of_input_gives_the_same_batches(members, batch_size):
+    for i, graph in enumerate(members):
+        graph.gdata["i"] = i
+    packed, everything = gnnpipe.batch(members), range(len(members))
+    orders = []
+    for data in (members, packed, Subset(members, everything), Subset(packed, everything)):
+        batches = list(GraphLoader(data, batch_size=batch_size, shuffle=True, seed=0))
+        orders.append([batch.gdata["i"].tolist() for batch in batches])
+        for batch, ids in zip(batches, orders[-1], strict=True):
+            expected = gnnpipe.batch([members[i] for i in ids])
+            assert contents(batch) == contents(expected)
+            assert batch.node_ptr.equal(expected.node_ptr)
+            assert batch.edge_ptr.equal(expected.edge_ptr)
+    assert all(order == orders[0] for order in orders)
+    assert sorted(i for ids in orders[0] for i in ids) == list(everything)
+
+
+def test_labels_sparse_tensors_and_types(device):
+    members = paths([2, 3, 4])
+    (batch, labels), _ = GraphLoader([(g, i) for i, g in enumerate(members)], batch_size=2, device=device)
+    assert (batch.num_nodes, labels.tolist(), batch.device) == (5, [0, 1], device)
+    assert [batch.num_nodes for batch in GraphLoader([g.adj for g in members], batch_size=2, num_threads=2)] == [5, 4]
+    typed = [gnnpipe.HeteroGraph.from_edges({("a", "to", "b"): ([0], [n])}) for n in range(3)]
+    assert [batch.num_nodes for batch in GraphLoader(typed, max_nodes=5)] == [{"a": 2, "b": 3}, {"a": 1, "b": 3}]
+    assert list(GraphLoader([])) == []
+
+
+@pytest.mark.parametrize("wrap", [list, lambda members: Subset(members, range(len(members)))])
+def test_node_budget(wrap):
+    loader = GraphLoader(wrap(paths(torch.randint(1, 10, (50,)).tolist())), max_nodes=20, shuffle=True)
+    for _ in range(4):
+        next(iter(loader))
+        length, batches = len(loader), list(loader)
+        assert len(batches) == length
+        assert sorted(torch.cat([batch.gdata["i"] for batch in batches]).tolist()) == list(range(50))
+        assert all(batch.num_nodes <= 20 for batch in batches)
+        assert all(batches[i].num_nodes + batches[i + 1][0].num_nodes > 20 for i in range(length - 1))
+
+
+def test_trained_data_are_read_afresh():
+    members, x = paths([2, 2]), torch.zeros(2, requires_grad=True)
+    for graph in members:
+        graph.ndata["x"] = x
+    for step, batch in enumerate(GraphLoader(members, batch_size=1, num_threads=2)):
+        assert (batch.ndata["x"] == step).all()
+        batch.ndata["x"].sum().backward()
+        x.data += 1
+    assert x.grad.tolist() == [2, 2]
+
+
+def test_bad_input():
+    with pytest.raises(ValueError, match=r"graphs\[1\] has 9 nodes"):
+        GraphLoader(paths([2, 9]), max_nodes=8)
+    for wrong in (paths([2])[0], iter(paths([2])), torch.eye(2)):
+        with pytest.raises(TypeError, match="graphs must be"):
+            GraphLoader(wrong)

@@ -1,0 +1,292 @@
+"""NodeLoader, its features, and layer-wise inference."""
+
+import pickle
+import tracemalloc
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gnnpipe
+from gnnpipe import NodeLoader, aggregate, infer_layerwise
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.together import sample_together
+from gnnpipe.loading.buffers import Buffers
+from gnnpipe.sampling import labor_blocks
+from tests.loading.common import Store, contents, random_graph
+from tests.sampling_reference import check_blocks, edge_lists, evenly, fits, star
+
+BUYS, BOUGHT = ("user", "buys", "item"), ("item", "bought", "user")
+
+
+def shop():
+    users, items = torch.randint(7, (30,)), torch.randint(4, (30,))
+    ndata = {"user": {"x": torch.arange(7.0)}, "item": {"x": torch.arange(4.0) + 100}}
+    return gnnpipe.HeteroGraph.from_edges({BUYS: (users, items), BOUGHT: (items, users)}, ndata=ndata)
+
+
+@given(edge_lists(), st.lists(st.integers(-1, 4), min_size=1, max_size=3), st.integers(1, 5), st.data())
+def test_batches_are_right(device, edges, fanouts, batch_size, data):
+    count, *ends = edges
+    edge_index = torch.tensor(ends, dtype=torch.int64, device=device)
+    weight, x = torch.rand(edge_index.shape[1], device=device), torch.rand(count, 2, device=device)
+    graph = gnnpipe.Graph.from_edges(*edge_index, count, weight, {"x": x})
+    seeds = data.draw(st.lists(st.integers(0, count - 1), max_size=14))
+    replace, weighted, out = (data.draw(st.booleans()) for _ in range(3))
+    options = {"replace": replace, "prob": weight.round() if weighted else None, "edge_dir": "out" if out else "in"}
+    loader = NodeLoader(
+        graph, seeds, fanouts, x="x", y={"y": x}, edge_x=weight, batch_size=batch_size, shuffle=True, **options
+    )
+    seen = []
+    for mb in loader:
+        seen += mb.index.tolist()
+        assert mb.seeds.tolist() == [seeds[i] for i in mb.index]
+        allowed = weight.round() > 0 if weighted else None
+        check_blocks(mb.blocks, mb.seeds, fanouts, edge_index.flip(0) if out else edge_index, count, allowed, replace)
+        assert mb.x.equal(x[mb.blocks[0].src_nodes])
+        assert mb.y["y"].equal(x[mb.seeds])
+        for block, rows in zip(mb.blocks, mb.edge_x, strict=True):
+            assert rows.equal(weight[block.edge_ids])
+            assert block.weight.equal(rows)
+    assert sorted(seen) == list(range(len(seeds)))
+
+
+@pytest.mark.parametrize("num_nodes", [300, 20_000, 200_000])
+def test_batches_sampled_together_under_each_way_of_numbering(num_nodes, device):
+    graph = random_graph(num_nodes, 4 * num_nodes, device)
+    loader = NodeLoader(graph.adj, torch.arange(300, device=device), [3, 6], batch_size=20)
+    assert loader.batches_per_task > 1
+    for mb in loader:
+        check_blocks(mb.blocks, mb.seeds, [3, 6], gnnpipe.Graph(graph.adj).edge_index, num_nodes)
+        assert all(block.indices.untyped_storage().nbytes() == block.indices.nbytes for block in mb.blocks)
+
+
+def test_batches_sampled_together_are_uniform_and_independent():
+    loader = NodeLoader(star(4), [0] * 2400, [2], batch_size=1)
+    draws = [tuple(sorted(mb.blocks[0].edge_ids.tolist())) for mb in loader]
+    subsets = list(combinations(range(4), 2))
+    assert fits(zip(draws[::2], draws[1::2], strict=True), evenly((a, b) for a in subsets for b in subsets))
+
+
+def test_compiled_and_plain_kernels_agree():
+    topology = random_graph().topology
+    arguments = topology.indptr, topology.indices, topology.edge_ids, list(torch.arange(9).split(4)), [2, 3], False
+    results = [
+        contents(kernel(*arguments, None, None, torch.Generator().manual_seed(0)))
+        for kernel in (sample_together, compiled(sample_together))
+    ]
+    assert results[0] == results[1]
+
+
+def test_same_at_any_thread_count_and_after_resuming():
+    graph = random_graph()
+    first, *others = (
+        NodeLoader(graph, range(60), [2, 2], batch_size=1, shuffle=True, seed=5, num_threads=n) for n in range(3)
+    )
+    expected = contents(first)
+    assert contents(others[0]) == expected != contents(first)
+    batches = iter(others[1])
+    for _ in range(21):
+        next(batches)
+    first.load_state_dict(pickle.loads(pickle.dumps(others[1].state_dict())))
+    assert contents(first) == expected[21:]
+
+
+def test_a_mask_names_its_true_nodes_and_batches_pickle():
+    (mb,) = NodeLoader(random_graph(), torch.arange(60) % 25 == 0, [2], x="x")
+    assert mb.seeds.tolist() == [0, 25, 50]
+    assert contents([pickle.loads(pickle.dumps(mb))]) == contents([mb.to("cpu")]) == contents([mb])
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [lambda x: x, lambda x: x[1:, 3], lambda x: x.numpy()[1:], torch.Tensor.detach, lambda x: x.view(torch.int32)],
+)
+def test_held_features_are_never_overwritten(keep):
+    x = torch.rand(60, 70_000)
+    loader = NodeLoader(random_graph(), range(60), [0], x=x, batch_size=5, num_threads=2)
+    loader.batches_per_task = 1
+    held = [(keep(mb.x), mb.seeds) for number, mb in enumerate(loader) if number % 3 == 0]
+    for _ in loader:
+        pass
+    assert all(np.array_equal(rows, keep(x[seeds])) for rows, seeds in held)
+
+
+def test_buffers_are_reused_once_even_autograd_lets_go():
+    buffers, rows, weight = Buffers(), torch.rand(8, 2**18).bfloat16(), torch.ones(1, requires_grad=True)
+    first = buffers.gather(rows, torch.tensor([0, 1, 2, 3]))
+    address, product = first.data_ptr(), (first * weight).sum()
+    del first
+    second = buffers.gather(rows, torch.tensor([4, 5, 6, 7]))
+    assert second.data_ptr() != address
+    product.backward()
+    third = buffers.gather(rows, torch.tensor([7, 0, 2]))
+    assert third.data_ptr() == address
+    assert third.equal(rows[[7, 0, 2]])
+
+
+@pytest.mark.parametrize("form", ["plain", "columns", "backwards", "big-endian", "deleted", "frozen"])
+def test_read_only_features_are_not_copied_whole(form, tmp_path):
+    values = np.random.default_rng(0).random((2000, 1000)).astype(">f4" if form == "big-endian" else "f4")
+    np.save(tmp_path / "x.npy", values)
+    x = np.load(tmp_path / "x.npy", mmap_mode="r")
+    x = {
+        "columns": x[:, ::2],
+        "backwards": x[::-1],
+        "frozen": np.frombuffer(values.tobytes(), "f4").reshape(x.shape),
+    }.get(form, x)
+    if form == "deleted":
+        (tmp_path / "x.npy").unlink()
+    graph = random_graph(2000)
+    list(NodeLoader(graph, range(9), [2]))
+    tracemalloc.start()
+    (mb,) = NodeLoader(graph, range(9), [2], x=x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 4
+    assert np.array_equal(mb.x, x[mb.blocks[0].src_nodes.numpy()])
+
+
+def test_a_saved_graph_gives_the_same_batches(tmp_path):
+    graph = random_graph(3000, 9000)
+    gnnpipe.save(graph, tmp_path / "graph")
+    loaders = [NodeLoader(each, range(20), [2, 2], x="x", seed=0) for each in (graph, gnnpipe.load(tmp_path / "graph"))]
+    assert contents(loaders[0]) == contents(loaders[1])
+
+
+def test_trained_features_are_never_stale():
+    x = torch.zeros(60, requires_grad=True)
+    for step, mb in enumerate(NodeLoader(random_graph(), range(8), [2], x=x, batch_size=1, num_threads=2)):
+        assert (mb.x == step).all()
+        mb.x.sum().backward()
+        x.data += 1
+    assert (x.grad[:8] > 0).all()
+
+
+def test_samplers_stand_in_for_fanouts():
+    graph = random_graph()
+
+    class Sampler:
+        sample = staticmethod(partial(labor_blocks, graph, fanouts=[2, 3]))
+
+    batches = list(NodeLoader(graph, range(9), Sampler.sample, x="x", batch_size=4, seed=0))
+    assert contents(batches) == contents(NodeLoader(graph, range(9), Sampler(), x="x", batch_size=4, seed=0))
+    for mb in batches:
+        check_blocks(mb.blocks, mb.seeds, [2, 3], graph.edge_index, 60)
+        assert mb.x[:, 0].equal(mb.blocks[0].src_nodes.float())
+    with pytest.raises(TypeError, match="list of blocks"):
+        list(NodeLoader(graph, [0], lambda seeds, generator: seeds))
+
+
+def test_stores_give_blocks_and_features():
+    class AskedOnce(Store):
+        def sample_with_features(self, seeds, fanouts, x, y, **options):
+            blocks, data = self.sample_multilayer_neighbors(seeds, fanouts, **options), self.graph.ndata
+            return blocks, {key: data[key][blocks[0].src_nodes] for key in x}, {key: data[key][seeds] for key in y}
+
+    graph, results = random_graph(), []
+    for store, calls in ((Store(graph), 9), (AskedOnce(graph), 3)):
+        x = {"remote": "x", "again": "x", "local": graph.ndata["x"]}
+        results.append(list(NodeLoader(store, range(9), [2, 2], x=x, y="x", batch_size=3, seed=0)))
+        assert len(store.calls) == calls
+        for mb in results[-1]:
+            check_blocks(mb.blocks, mb.seeds, [2, 2], graph.edge_index, 60)
+            assert mb.x["remote"].equal(mb.x["local"])
+            assert mb.y[:, 0].equal(mb.seeds.float())
+    assert contents(results[0]) == contents(results[1])
+
+
+@pytest.mark.parametrize(("num_threads", "calls"), [(None, 1), (4, 3)])
+def test_a_collective_store_is_called_in_order_also_before_a_break(num_threads, calls):
+    store = Store(random_graph())
+    store.collective = True
+    for _ in NodeLoader(store, range(9), [2], batch_size=1, num_threads=num_threads, prefetch=2):
+        break
+    assert store.calls == [("sample", [seed]) for seed in range(calls)]
+
+
+def test_seeds_of_several_types():
+    graph, seeds, seen = shop(), {"item": [3, 0, 3], "user": torch.arange(7) > 2}, []
+    options = {"x": "x", "y": {"item": "x"}, "edge_x": {"buys": torch.arange(30)}, "batch_size": 3, "shuffle": True}
+    for mb in NodeLoader(graph, seeds, [2, 2], **options):
+        seen += [
+            (kind, int(i), int(node)) for kind in seeds for i, node in zip(mb.index[kind], mb.seeds[kind], strict=True)
+        ]
+        for kind in seeds:
+            assert mb.blocks[-1].dst_nodes[kind].equal(mb.seeds[kind])
+            assert mb.x[kind].equal(graph.ndata[kind]["x"][mb.blocks[0].src_nodes[kind]])
+        assert mb.y["item"].equal(mb.seeds["item"] + 100.0)
+        assert mb.edge_x[0][BUYS].equal(mb.blocks[0][BUYS].edge_ids)
+    assert sorted(seen) == [("item", 0, 3), ("item", 1, 0), ("item", 2, 3), *(("user", i, i + 3) for i in range(4))]
+
+
+@pytest.mark.parametrize(("ties", "counts"), [(False, [0, 0, 1, 2]), (True, [0, 1, 2, 3])])
+@pytest.mark.parametrize("convert", [np.array, lambda times: np.array(times, "datetime64[D]")])
+def test_each_seed_keeps_its_time_through_a_shuffle(ties, counts, convert):
+    options = {"edge_time": convert([2, 3, 4]), "seed_time": convert([1, 2, 3, 4]), "ties": ties}
+    for mb in NodeLoader(star(3), [0] * 4, [-1], batch_size=3, shuffle=True, **options):
+        assert mb.blocks[0].indptr.diff().tolist() == [counts[i] for i in mb.index]
+
+
+def test_times_and_types_together():
+    graph, time, cutoff = shop(), torch.arange(30), torch.tensor([0, 10, 20, 30])
+    options = {"edge_time": {BUYS: time, BOUGHT: time}, "seed_time": {"item": cutoff}, "batch_size": 3, "shuffle": True}
+    for mb in NodeLoader(graph, {"item": [1] * 4}, [-1], **options):
+        assert mb.seed_time["item"].equal(cutoff[mb.index["item"]])
+        expected = [int((graph[BUYS].edge_index[1, :end] == 1).sum()) for end in mb.seed_time["item"]]
+        assert mb.blocks[0][BUYS].indptr.diff().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seeds": [0, 60]}, r"seeds\[1\] is 60"),
+        ({"seeds": [0.5]}, "seeds must hold integers"),
+        ({"seeds": {"user": [0]}}, "no node types"),
+        ({"fanouts": 5}, "fanouts must be a list"),
+        ({"x": torch.ones(59)}, "x has shape"),
+        ({"x": {"a": np.broadcast_to(1.0, [61])}}, r"x\['a'\] has shape"),
+        ({"y": [0, 1]}, "y has shape"),
+        ({"x": "missing"}, "'missing'"),
+        ({"edge_x": torch.ones(60)}, "edge_x has shape"),
+        ({"prob": torch.ones(3)}, "prob has shape"),
+        ({"edge_dir": "up"}, "edge_dir"),
+        ({"edge_time": torch.arange(400)}, "seed_time"),
+        ({"seed_time": [1, 2]}, "edge_time or node_time"),
+        ({"edge_time": torch.arange(400), "seed_time": [1]}, "seed_time has shape"),
+        ({"graph": torch.eye(3)}, "sparse"),
+    ],
+)
+def test_bad_input_is_refused_when_the_loader_is_built(options, message):
+    with pytest.raises((ValueError, TypeError, IndexError), match=message):
+        NodeLoader(**{"graph": random_graph(), "seeds": [0, 1], "fanouts": [2], **options})
+
+
+@pytest.mark.parametrize("max_edges", [1, 40, 10**6])
+def test_layerwise_inference_equals_the_whole_graph(max_edges, device):
+    graph, linear = random_graph(device=device), torch.nn.Linear(2, 2).to(device)
+
+    def layer(block, h):
+        assert block is graph or block.num_edges <= max_edges or block.num_dst == 1
+        return linear(aggregate(block, h, "mean")) + h[: block.topology.num_dst]
+
+    result = infer_layerwise(graph, [layer, layer], "x", max_edges=max_edges)
+    assert not result.requires_grad
+    torch.testing.assert_close(result, layer(graph, layer(graph, graph.ndata["x"])))
+
+
+def test_layerwise_inference_on_disk_and_by_type(tmp_path):
+    graph = shop()
+
+    def layer(block, h):
+        return {"item": aggregate(block[BUYS], h["user"]), "user": aggregate(block[BOUGHT], h["item"])}
+
+    expected = layer(graph, layer(graph, {kind: data["x"] for kind, data in graph.ndata.items()}))
+    torch.testing.assert_close(infer_layerwise(graph, [layer, layer], "x", max_edges=12, folder=tmp_path), expected)
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(ValueError, match=r"layers\[0\] must return a row"):
+        infer_layerwise(random_graph(), [lambda block, h: h], "x", max_edges=30)
