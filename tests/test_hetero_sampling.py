@@ -39,7 +39,7 @@ def shop(device="cpu", **data):
 def test_matches_the_reference(device, timed, by_node, data):
     schema = data.draw(schemas())
     request = data.draw(requests(schema, timed))
-    with layout(by_node), patch("gnnpipe.hetero.block._MAX_POINTERS_AT_ONCE", data.draw(st.sampled_from([0, 999]))):
+    with layout(by_node), patch("gnnpipe.hetero.block._POINTERS_AT_ONCE", data.draw(st.sampled_from([0, 15, 999]))):
         layers = sample_blocks(schema.graph(device), request.seeds, request.fanouts, **request.options)
         check_layers(layers, schema, request)
     for layer in layers:

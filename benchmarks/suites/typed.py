@@ -1,4 +1,4 @@
-"""Heterogeneous and temporal sampling, beside DGL, GraphBolt and pyg-lib.
+"""Heterogeneous batching, and heterogeneous and temporal sampling, beside DGL, GraphBolt and pyg-lib.
 
 Every library returns each relation's edges in local ids, with their edge ids. pyg-lib does not resample
 a node that it has seen, so for equal work it is called once per hop.
@@ -219,6 +219,59 @@ def pyg_lib(task: Task) -> Job:
     return _by_layer(task, dtype, typed if task.is_typed else plain)
 
 
+SMALL_TYPES = {"atom": 25, "ring": 3}
+SMALL_RELATIONS = {("atom", "bond", "atom"): 54, ("atom", "in", "ring"): 16, ("ring", "has", "atom"): 16}
+
+
+def _batching(count: int, make: Callable[..., Any], join: Callable[..., Any], edges_in: Callable[..., int]) -> Job:
+    """`count` graphs of the size of molecules, with features for both types."""
+    rng = np.random.default_rng(0)
+
+    def one() -> Any:
+        edges = {
+            key: torch.from_numpy(rng.integers([[SMALL_TYPES[key[0]]], [SMALL_TYPES[key[2]]]], size=(2, size)))
+            for key, size in SMALL_RELATIONS.items()
+        }
+        return make(edges, {node_type: {"x": torch.ones(size, 9)} for node_type, size in SMALL_TYPES.items()})
+
+    items = [one() for _ in range(count)]
+    return Job(lambda _: join(items), lambda joined: {"edges": edges_in(joined)})
+
+
+def our_batch(count: int) -> Job:
+    import gnnpipe
+
+    def make(edges: Any, ndata: Any) -> Any:
+        return gnnpipe.HeteroGraph.from_edges(edges, ndata=ndata)
+
+    return _batching(count, make, gnnpipe.batch, lambda joined: sum(joined.num_edges.values()))
+
+
+def dgl_batch(count: int) -> Job:
+    import dgl
+
+    def make(edges: Any, ndata: Any) -> Any:
+        graph = dgl.heterograph({key: tuple(pairs) for key, pairs in edges.items()}, SMALL_TYPES)
+        graph.ndata["x"] = {node_type: data["x"] for node_type, data in ndata.items()}
+        return graph
+
+    return _batching(count, make, dgl.batch, lambda joined: joined.num_edges())
+
+
+def pyg_batch(count: int) -> Job:
+    from torch_geometric.data import Batch, HeteroData
+
+    def make(edges: Any, ndata: Any) -> Any:
+        return HeteroData(ndata | {key: {"edge_index": pairs} for key, pairs in edges.items()})
+
+    return _batching(count, make, Batch.from_data_list, lambda joined: joined.num_edges)
+
+
+BATCHERS = [
+    Contender(OURS, our_batch, role="ours"),
+    Contender("DGL", dgl_batch, "dgl"),
+    Contender("PyG", pyg_batch, "pyg"),
+]
 GNNPIPE = Contender(OURS, ours, role="ours")
 PYG_LIB = Contender("pyg-lib", pyg_lib, "pyg")
 PEERS = {
@@ -263,4 +316,5 @@ CASES = [
     ),
     *(case(Task("mag/4", seeds, [10, 10], "uniform"), target=2) for seeds in (32, 1024)),
     longer_histories(Task("long histories", 1024, [10, 10], "uniform")),
+    *(Case(f"batch of {count:,} heterogeneous graphs", BATCHERS, {"count": count}, target=2) for count in (32, 1024)),
 ]

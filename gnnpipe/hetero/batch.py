@@ -56,7 +56,7 @@ class HeteroBatch(HeteroGraph, Pack[HeteroGraph]):
     def _membership(self) -> dict[str, Adjacency]:
         return {key: membership(ptr, self._num_nodes[key]) for key, ptr in self.node_ptr.items()}
 
-    @overload  # type: ignore[override]
+    @overload
     def __getitem__(self, index: Relation | str) -> Bipartite: ...
     @overload
     def __getitem__(self, index: int) -> HeteroGraph: ...

@@ -13,8 +13,8 @@ from gnnpipe.hetero.names import Relation, find_relation
 from gnnpipe.kernels.ragged import ramps
 from gnnpipe.record import Record, derived
 
-# Relations are cut all at once, which takes few calls, unless their row pointers would outnumber this.
-_MAX_POINTERS_AT_ONCE = 2**22
+# Relations are cut in runs, which takes few calls. A run has about this many row pointers, which fit the cache.
+_POINTERS_AT_ONCE = 2**19
 
 
 class TypedEdges(NamedTuple):
@@ -81,9 +81,10 @@ class HeteroBlock(Record):
         """A relation's block, by its three parts or by a middle name that no other has."""
         relation = find_relation(relation, self._places, "the index")
         if relation not in self._blocks:
-            few = len(self._places) * max(self.num_dst.values()) <= _MAX_POINTERS_AT_ONCE
+            size = max(_POINTERS_AT_ONCE // (max(self.num_dst.values()) + 1), 1)
+            first = self._places[relation] // size * size
             with torch.inference_mode(self._indices.is_inference()):
-                self._cut(sorted(self._places, key=self._places.__getitem__) if few else [relation])
+                self._cut(self._in_turn[first : first + size])
         return self._blocks[relation]
 
     def __iter__(self) -> Iterator[Relation]:
@@ -92,6 +93,10 @@ class HeteroBlock(Record):
     @derived
     def _blocks(self) -> dict[Relation, Block]:
         return {}
+
+    @derived
+    def _in_turn(self) -> list[Relation]:
+        return sorted(self._places, key=self._places.__getitem__)
 
     def _cut(self, relations: list[Relation]) -> None:
         """Makes the blocks of relations that lie side by side. Those without rows share their empty tensors."""
@@ -125,7 +130,7 @@ class HeteroBlock(Record):
         # One running sum makes every relation's pointers: where one begins, it takes back the edges before.
         steps = begins.new_zeros(sum(lengths) + 1).scatter_(0, begins[1:], edge_bounds.diff().neg_())
         steps[1:].scatter_(0, ends, self._row_ptr[rows[0] : rows[-1] + 1].diff())
-        return steps[:-1].cumsum_(0).split_with_sizes(lengths)
+        return torch.split_with_sizes(steps[:-1].cumsum_(0), lengths)
 
     def all_edges(self) -> TypedEdges:
         """The edges of every relation in one list, for models that would not loop over hundreds of blocks."""

@@ -27,7 +27,7 @@ def count_past(
 def last_entries(start: Tensor, degree: Tensor, fanout: int, exclusion: Exclusion | None) -> tuple[Tensor, Tensor]:
     """The shortest tail of each range that holds `fanout` positions which are not excluded, or else all of it."""
     end = start + degree
-    first = end - min(fanout, 1 << 30 if end.dtype == torch.int32 else fanout)
+    first = end - min(fanout, 2147483647 if end.dtype == torch.int32 else fanout)
     if exclusion is not None:
         excluded = exclusion.positions
         rank = first - torch.searchsorted(excluded, end)  # among the positions that are left

@@ -57,4 +57,6 @@ class Kept(Generic[Index]):
 
 
 def _is_still(watch: Watch | _Copy | None, tensor: Tensor | None) -> bool:
-    return watch is tensor if watch is None or tensor is None else watch.is_still(tensor)
+    if watch is None or tensor is None:
+        return watch is None and tensor is None
+    return watch.is_still(tensor)
