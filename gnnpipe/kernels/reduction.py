@@ -48,7 +48,8 @@ def max_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tens
         indices = torch.arange(indices.size(0), dtype=indices.dtype, device=indices.device)
     largest = torch.embedding_bag(table.contiguous(), indices, indptr, False, 2, False, None, True)[0]
     # embedding_bag's maximum skips NaN, which would hide a diverged model.
-    return largest.masked_fill(sum_rows(indptr, indices, None, table.isnan().float()) > 0, float("nan"))
+    has_nan = sum_rows(indptr, indices, None, table.isnan().float()) > 0
+    return torch.where(has_nan, largest.new_zeros([1]) / 0, largest)  # torch 2.7 cannot save a NaN literal
 
 
 def transpose_rows(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor, Tensor]:
