@@ -232,7 +232,8 @@ def our_graphs(folder: str, batch_size: int) -> Job:
     return epoch_job(loader, lambda b: graph_counts(b.ndata["x"], b.num_edges, b.gdata["y"]))
 
 
-def dgl_graphs(folder: str, batch_size: int, workers: int) -> Job:
+@held
+def dgl_molecules(folder: str) -> list[Any]:
     import dgl
 
     pairs = []
@@ -241,16 +242,27 @@ def dgl_graphs(folder: str, batch_size: int, workers: int) -> Job:
         graph.ndata.update(molecule.ndata)
         graph.edata.update(molecule.edata)
         pairs.append((graph, molecule.gdata["y"]))
-    loader = dgl.dataloading.GraphDataLoader(pairs, batch_size=batch_size, **with_workers(workers))
+    return pairs
+
+
+def dgl_graphs(folder: str, batch_size: int, workers: int) -> Job:
+    import dgl
+
+    loader = dgl.dataloading.GraphDataLoader(dgl_molecules(folder), batch_size=batch_size, **with_workers(workers))
     return epoch_job(loader, lambda b: graph_counts(b[0].ndata["x"], b[0].num_edges(), b[1]))
 
 
-def pyg_graphs(folder: str, batch_size: int, workers: int) -> Job:
+@held
+def pyg_molecules(folder: str) -> list[Any]:
     from torch_geometric.data import Data
+
+    return [Data(g.ndata["x"], g.edge_index, g.edata.get("x"), g.gdata["y"].view(1)) for g in molecules(folder)]
+
+
+def pyg_graphs(folder: str, batch_size: int, workers: int) -> Job:
     from torch_geometric.loader import DataLoader
 
-    data = [Data(g.ndata["x"], g.edge_index, g.edata.get("x"), g.gdata["y"].view(1)) for g in molecules(folder)]
-    loader = DataLoader(data, batch_size=batch_size, **with_workers(workers))
+    loader = DataLoader(pyg_molecules(folder), batch_size=batch_size, **with_workers(workers))
     return epoch_job(loader, lambda b: graph_counts(b.x, b.edge_index.shape[1], b.y))
 
 

@@ -56,19 +56,19 @@ APART = [
 ]
 
 CASES = [
-    case("NodeLoader", Epoch("arxiv", 12, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
-    case("NodeLoader", Epoch("arxiv", 256, 32, [10, 10]), loaders.our_nodes, NODE_PEERS, target=2),
-    case("NodeLoader", Epoch("arxiv", 64, 32, USUAL), loaders.our_nodes, NODE_PEERS, target=2),
-    case("LinkLoader", Epoch("arxiv", 12, 512, [10, 10]), loaders.our_links, LINK_PEERS, target=3),
+    case("NodeLoader", Epoch("arxiv", 8, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
+    case("NodeLoader", Epoch("arxiv", 128, 32, [10, 10]), loaders.our_nodes, NODE_PEERS, target=2),
+    case("NodeLoader", Epoch("arxiv", 56, 32, USUAL), loaders.our_nodes, NODE_PEERS, target=2),
+    case("LinkLoader", Epoch("arxiv", 8, 512, [10, 10]), loaders.our_links, LINK_PEERS, target=3),
     case(
         "GraphSAGE training",
-        Epoch("arxiv", 6, 1024, USUAL),
+        Epoch("arxiv", 4, 1024, USUAL),
         loaders.our_training,
         [*peer("DGL", loaders.dgl_training, "dgl"), *APART],
         target=2,
         figures=[milliseconds(part.name) for part in APART],
     ),
-    case("NodeLoader", Epoch("products", 6, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
+    case("NodeLoader", Epoch("products", 4, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
     *(
         Case(
             f"GraphLoader, {name}, batches of {size}",

@@ -150,7 +150,7 @@ class Loader(Generic[Item]):
         self._place = place = self._next
         self._next = _Place(place.epoch + 1, 0)
         order = self._order(place.epoch)
-        return self._run(place, torch.from_numpy(order), self.cuts(lambda: order))
+        return self._run(place, order, self.cuts(lambda: order))
 
     def _agree(self, **facts: int) -> None:
         """Takes rank 0's seed and place, once all ranks are seen to hold the same items."""
@@ -184,7 +184,7 @@ class Loader(Generic[Item]):
         depth = min(self.prefetch or threads + 1, num_tasks)
         return min(threads, depth), depth
 
-    def _run(self, place: _Place, order: Tensor, cuts: Cuts) -> Iterator[Item]:
+    def _run(self, place: _Place, order: np.ndarray[Any, Any], cuts: Cuts) -> Iterator[Item]:
         per_task = 1 if self.is_trained else self.batches_per_task
         spans = list(pairwise(cuts.tolist()))[self.rank :: self.world_size]
         # A task is always made whole, so that a resumed epoch draws what the first run did.
@@ -197,7 +197,9 @@ class Loader(Generic[Item]):
             # An odd step keeps the low 32 bits apart, which are all that the CPU's generator reads.
             step = (first * self.world_size + self.rank) * 0x9E3779B97F4A7C15
             generator = Generator(self.home).manual_seed((base + step) % 2**64)
-            indexes = [order[start:end].to(self.home, copy=True) for start, end in spans[first : first + per_task]]
+            indexes = [torch.from_numpy(order[start:end].copy()) for start, end in spans[first : first + per_task]]
+            if self.home != _CPU:
+                indexes = [index.to(self.home) for index in indexes]
             batches = list(self.make_batches(indexes, generator))[max(place.batch - first, 0) :]
             if device is not None:
                 batches = [send(batch, self.map_tensors, device, threads > 0) for batch in batches]

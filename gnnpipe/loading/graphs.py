@@ -13,16 +13,14 @@ from gnnpipe.batching import Batch
 from gnnpipe.collation import collate
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
+from gnnpipe.kernels.batches import take_batches
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.cutting import cut_pack
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
 from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.topology import Topology
 
-# Batches of fewer bytes are gathered several at a time and then cut apart, which copies them twice but saves calls.
-_SMALL_BATCH = 1 << 19
-_BYTES_PER_GATHER = 1 << 22
+_BYTES_PER_GATHER = 1 << 23  # smaller batches are gathered several at a time
 
 
 class GraphLoader(Loader[Any]):
@@ -69,8 +67,7 @@ class GraphLoader(Loader[Any]):
             if self.max_nodes is not None:
                 share = min(share, self.max_nodes / max(self.graphs.num_nodes, 1))
             batch_bytes = share * sum(tensor.nbytes for tensor in tensors_in(self.graphs))
-            if batch_bytes < _SMALL_BATCH:
-                self.batches_per_task = int(min(_BYTES_PER_GATHER / (batch_bytes + 1), 64))
+            self.batches_per_task = int(min(max(_BYTES_PER_GATHER / (batch_bytes + 1), 1), 64))
 
     def _count_nodes(self) -> np.ndarray[Any, Any]:
         if not self.is_packed:
@@ -98,26 +95,32 @@ class GraphLoader(Loader[Any]):
         return collate([self.graphs[i] for i in index.tolist()])
 
     def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[Any]:
-        if len(indexes) == 1:
+        if not isinstance(self.graphs, Batch) or self.is_trained:
             return super().make_batches(indexes, generator)
-        return _cut(self.graphs[torch.cat(indexes)], [index.shape[0] for index in indexes])
+        return _take_batches(self.graphs, indexes)
 
 
-def _cut(whole: Batch, counts: list[int]) -> Iterator[Batch]:
-    topology, weight = whole.topology, whole.edge_weight
-    structure = topology.indptr, topology.indices, topology.edge_ids, whole.node_ptr, whole.edge_ptr
-    per_edge = [*whole.edata.values(), *([] if weight is None else [weight])]
-    pieces = compiled(cut_pack)(*structure, [*whole.ndata.values()], per_edge, [*whole.gdata.values()], counts)
-    for indptr, indices, edge_ids, node_ptr, edge_ptr, ndata, edata, gdata in pieces:
-        yield Batch(
-            Topology(indptr, indices, edge_ids, indptr.shape[0] - 1),
-            None if weight is None else edata.pop(),
-            node_ptr,
-            edge_ptr,
-            dict(zip(whole.ndata, ndata, strict=True)),
-            dict(zip(whole.edata, edata, strict=True)),
-            dict(zip(whole.gdata, gdata, strict=True)),
-        )
+def _take_batches(pack: Batch, indexes: list[Tensor]) -> Iterator[Batch]:
+    """`pack[index]` for each of them."""
+    whole, weight = pack.topology, pack.edge_weight
+    fields = compiled(take_batches)(
+        whole.indptr,
+        whole.indices,
+        whole.edge_ids,
+        pack.node_ptr,
+        pack.edge_ptr,
+        torch.cat(indexes).to(pack.device),
+        [index.shape[0] for index in indexes],
+        [*pack.ndata.values()],
+        [*pack.edata.values(), *([] if weight is None else [weight])],
+        [*pack.gdata.values()],
+    )
+    for indptr, indices, node_ptr, edge_ptr, *others in zip(*fields, strict=True):
+        rest = iter(others)
+        topology = Topology(indptr, indices, None if whole.edge_ids is None else next(rest), indptr.shape[0] - 1)
+        ndata, edata = dict(zip(pack.ndata, rest, strict=False)), dict(zip(pack.edata, rest, strict=False))
+        own_weight = None if weight is None else next(rest)
+        yield Batch(topology, own_weight, node_ptr, edge_ptr, ndata, edata, dict(zip(pack.gdata, rest, strict=True)))
 
 
 def _is_one_graph(sample: Any) -> bool:
