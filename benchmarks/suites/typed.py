@@ -6,6 +6,7 @@ a node that it has seen, so for equal work it is called once per hop.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -238,13 +239,14 @@ def _batching(count: int, make: Callable[..., Any], join: Callable[..., Any], ed
     return Job(lambda _: join(items), lambda joined: {"edges": edges_in(joined)})
 
 
-def our_batch(count: int) -> Job:
+def our_batch(count: int, packed: bool = False) -> Job:
     import gnnpipe
 
     def make(edges: Any, ndata: Any) -> Any:
         return gnnpipe.HeteroGraph.from_edges(edges, ndata=ndata)
 
-    return _batching(count, make, gnnpipe.batch, lambda joined: sum(joined.num_edges.values()))
+    job = _batching(count, make, gnnpipe.batch, lambda joined: sum(joined.num_edges.values()))
+    return Job(job.call(None).__getitem__, job.work, lambda number: torch.randperm(count)) if packed else job
 
 
 def dgl_batch(count: int) -> Job:
@@ -269,9 +271,11 @@ def pyg_batch(count: int) -> Job:
 
 BATCHERS = [
     Contender(OURS, our_batch, role="ours"),
+    Contender("packed", partial(our_batch, packed=True), role="info"),
     Contender("DGL", dgl_batch, "dgl"),
     Contender("PyG", pyg_batch, "pyg"),
 ]
+PACKED = time_over("packed", OURS, "time when gathered from a packed data set")
 GNNPIPE = Contender(OURS, ours, role="ours")
 PYG_LIB = Contender("pyg-lib", pyg_lib, "pyg")
 PEERS = {
@@ -316,5 +320,8 @@ CASES = [
     ),
     *(case(Task("mag/4", seeds, [10, 10], "uniform"), target=2) for seeds in (32, 1024)),
     longer_histories(Task("long histories", 1024, [10, 10], "uniform")),
-    *(Case(f"batch of {count:,} heterogeneous graphs", BATCHERS, {"count": count}, target=2) for count in (32, 1024)),
+    *(
+        Case(f"batch of {count:,} heterogeneous graphs", BATCHERS, {"count": count}, target=2, figures=[PACKED])
+        for count in (32, 1024)
+    ),
 ]

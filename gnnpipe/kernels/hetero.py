@@ -1,7 +1,8 @@
 """Heterogeneous sampling: one pick and one compaction per layer, for all relations.
 
 Nodes are numbered across types, and a row is a pair (relation, destination). A layer's rows are in order of
-relation, and relations in order of source type. So the nodes that a layer finds come grouped by type.
+relation, and relations in order of source type. So the nodes that a layer finds come grouped by type,
+and stay so in `compact`, which lists new ids either ascending or in the order of `found`.
 """
 
 import torch
