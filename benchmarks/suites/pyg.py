@@ -113,7 +113,7 @@ def loader_case(
         target=2,
         group=LOADERS,
         tolerance=0.03,
-        slow=graph == "livejournal",
+        slow=graph == "hubs",
         available=graphs.available(graph),
     )
 
@@ -177,7 +177,7 @@ CASES = [
     loader_case("arxiv", 128, [10, 10], 1024, 4, "4 relations", types=2),
     loader_case("small", 128, [3, 3], 32, 16, "25 relations", types=5),
     loader_case("arxiv", 128, [10, 10], 512, 4, "binary negatives", links=True, neg_sampling="binary"),
-    loader_case("livejournal", 0, [15, 10, 5], 1024, 4),
+    loader_case("hubs", 0, [15, 10, 5], 1024, 4),
     Case("building a NeighborLoader, arxiv stand-in", both(construction), {"graph": "arxiv"}, data="arxiv", target=1),
     *(
         reduction_case(graph, seeds, reduce, backward)

@@ -62,7 +62,7 @@ def as_graphs(collection):
 
 def assert_same_batches(first, second):
     def parts(b):
-        adj = b.adj.crow_indices(), b.adj.col_indices(), b.adj.values()
+        adj = b.adj.crow_indices().long(), b.adj.col_indices().long(), b.adj.values()
         return [b.edge_index, b.node_ptr, b.edge_ptr, *adj, dict(b.ndata), dict(b.edata), dict(b.gdata)]
 
     torch.testing.assert_close(parts(first), parts(second), rtol=0, atol=0)
