@@ -3,10 +3,10 @@
 import math
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -33,6 +33,7 @@ class Exchange:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
         self.rank, self.num_ranks, self.timeout = dist.get_rank(), dist.get_world_size(), timeout
         self.counts = {"collectives": 0, "sent_bytes": 0}
+        # It lasts as long as the default group: destroying one just after a collective can deadlock in torch 2.3.
         self._group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
         self._lock = threading.Lock()
         self._failure: str | None = None
@@ -74,7 +75,7 @@ class Exchange:
         width = row_bytes(rows)
         result = np.empty(sum(received) * width, np.uint8)
         sizes = ([count * width for count in counts] for counts in (received, sent))
-        self._run(dist.all_to_all_single, torch.from_numpy(result), torch.from_numpy(to_bytes(rows)), *sizes)
+        self._all_to_all(torch.from_numpy(result), torch.from_numpy(to_bytes(rows)), *sizes)
         self.counts["sent_bytes"] += (sum(sent) - sent[self.rank]) * width
         return from_bytes(result, rows.dtype, (sum(received), *rows.shape[1:]))
 
@@ -90,16 +91,12 @@ class Exchange:
             for i, column in enumerate(columns)
         ]
 
-    def _run(self, collective: Callable[..., Any], *arguments: Any) -> None:
+    def _all_to_all(self, result: Tensor, data: Tensor, received: list[int], sent: list[int]) -> None:
         self.counts["collectives"] += 1
         try:
-            collective(*arguments, group=self._group)
+            dist.all_to_all_single(result, data, received, sent, group=self._group)
         except RuntimeError as error:
             raise ConnectionError(
                 f"rank {self.rank} lost another rank: it died, or did not make this call on the PartitionedStore "
                 f"within {self.timeout} s. Its own output has the cause"
             ) from error
-
-    def close(self) -> None:
-        dist.destroy_process_group(self._group)
-        self._failure = "it was closed"

@@ -183,10 +183,6 @@ class PartitionedStore:
         ascending, order = edge_ids.sort()
         return ascending, narrowest(order, len(order))
 
-    def close(self) -> None:
-        """Releases the store's process group."""
-        self._exchange.close()
-
     def __repr__(self) -> str:
         where = f"rank={self._exchange.rank}, topology={'sharded' if self.graph is None else 'replicated'!r}"
         return f"PartitionedStore({where}, num_nodes={self.num_nodes}, num_edges={self.num_edges})"
