@@ -72,7 +72,7 @@ class Graph(Adjacency):
         """
         src, dst = as_pairs(src, dst)
         ndata = {key: as_tensor(x, f"ndata[{key!r}]", src.device) for key, x in as_mapping(ndata, "ndata").items()}
-        count = _count_nodes(src, dst, ndata) if num_nodes is None else as_int(num_nodes, "num_nodes")
+        count = count_nodes(src, dst, ndata) if num_nodes is None else as_int(num_nodes, "num_nodes")
         check_range(src, "src", count)
         check_range(dst, "dst", count)
         if weight is not None:
@@ -118,7 +118,7 @@ def as_pairs(src: ArrayLike, dst: ArrayLike, device: torch.device | None = None)
     return sources, destinations
 
 
-def _count_nodes(src: Tensor, dst: Tensor, ndata: Mapping[str, Tensor]) -> int:
+def count_nodes(src: Tensor, dst: Tensor, ndata: Mapping[str, Tensor]) -> int:
     for data in ndata.values():
         if data.dim() > 0:
             return len(data)

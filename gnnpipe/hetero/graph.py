@@ -10,7 +10,7 @@ from torch import Tensor
 from gnnpipe.adjacency import Adjacency, as_adjacency
 from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_device, check_range
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
-from gnnpipe.graph import Data, _count_nodes, as_pairs
+from gnnpipe.graph import Data, as_pairs, count_nodes
 from gnnpipe.hetero.fused import Fused
 from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation, find_relation, naming
 from gnnpipe.record import Record, derived
@@ -107,7 +107,7 @@ class HeteroGraph(Record):
         for node_type in [node_type for node_type in ends if node_type not in counts]:
             name, ids = f"ndata[{node_type!r}]", torch.cat(ends[node_type])
             data = as_mapping(as_mapping(ndata, "ndata").get(node_type), name)
-            counts[node_type] = _count_nodes(
+            counts[node_type] = count_nodes(
                 ids, ids, {key: as_tensor(x, f"{name}[{key!r}]") for key, x in data.items()}
             )
         weights, relations = by_relation({} if weight is None else weight, pairs, "weight"), {}

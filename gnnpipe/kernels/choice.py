@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.ragged import pointers, row_of_entries
-from gnnpipe.kernels.windows import window_masks, windows_at
+from gnnpipe.kernels.weighted import read_weights
 
 
 def choose_weighted(
@@ -21,7 +21,7 @@ def choose_weighted(
     count = (degree.index_select(0, owner) - skipped).clamp_max_(32)
     sums: list[Tensor] = []
     for some_first, some_count in zip(first.split(8192), count.split(8192)):
-        weights = read_pieces(prob, edge_ids, some_first, some_count)
+        weights = read_weights(prob, edge_ids, some_first, some_count, 32)
         if not float(weights.min()) >= 0:
             return None
         sums.append(weights.sum(1))
@@ -36,18 +36,7 @@ def choose_weighted(
     draws = torch.rand([2, row.size(0)], generator=generator, dtype=torch.float64, device=row.device)
     piece = torch.searchsorted(running[1:-1], draws[0].mul_(size).long().add_(low), right=True)
     first = first.index_select(0, piece)
-    within = read_pieces(prob, edge_ids, first, count.index_select(0, piece)).cumsum(1, dtype=torch.float64)
+    within = read_weights(prob, edge_ids, first, count.index_select(0, piece), 32).cumsum(1, dtype=torch.float64)
     offset = torch.searchsorted(within / within[:, 31:], draws[1].unsqueeze(1), right=True)
     is_found = size > 0
     return first.add_(offset.view(-1)).mul_(is_found), is_found
-
-
-def read_pieces(prob: Tensor, edge_ids: Tensor | None, first: Tensor, count: Tensor) -> Tensor:
-    """[m, 32] float: `count` weights from position `first` on, then zeros."""
-    if edge_ids is None:
-        weights = windows_at(prob, first, 32)
-    else:
-        weights = prob.index_select(0, windows_at(edge_ids, first, 32).view(-1)).view(-1, 32)
-    if weights.dtype != torch.float64:
-        weights = weights.float()
-    return weights.mul_(window_masks(count, 32, 1, 0, weights))

@@ -38,7 +38,7 @@ def _compile_without_grad(kernel: FunctionType) -> Callable[..., Any]:
 def _ordinary(result: Any) -> Any:
     """The same memory as tensors that autograd may save and users may write, unlike those of inference mode."""
     if isinstance(result, torch.Tensor):
-        return result.new_empty(0).set_(result)
+        return result.new_empty(0).set_(result)  # type: ignore[call-overload]
     return type(result)(map(_ordinary, result)) if isinstance(result, (list, tuple)) else result
 
 

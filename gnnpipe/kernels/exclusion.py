@@ -33,6 +33,25 @@ def find_excluded(exclusion: Exclusion, rows: Tensor, start: Tensor, degree: Ten
     return hit, before, torch.searchsorted(exclusion.positions, first + degree.index_select(0, hit)) - before
 
 
+def list_banned(exclusion: Exclusion | None, rows: Tensor, start: Tensor, degree: Tensor) -> tuple[Tensor, Tensor]:
+    """For each excluded position in one of the ranges: which range, and its offset there."""
+    if exclusion is None:
+        return rows[:0], rows[:0]
+    hit, before, held = find_excluded(exclusion, rows, start, degree)
+    indptr, which = concatenate_ranges(before, held)
+    owners = ramps(hit, 0, indptr, which.size(0))
+    return owners, (exclusion.positions.index_select(0, which) - start.index_select(0, owners)).long()
+
+
+def overwrite_banned(lines: Tensor, ranges: Tensor, banned: tuple[Tensor, Tensor], value: int) -> None:
+    """Sets the entries that `list_banned` named in `lines` [m, width], which holds the ascending `ranges`."""
+    owners, offsets = banned
+    if owners.size(0) > 0:
+        line = torch.searchsorted(ranges, owners).clamp_max_(ranges.size(0) - 1)
+        here = ranges.index_select(0, line) == owners
+        lines[line[here], offsets[here]] = lines.new_full([1], value)
+
+
 def pick_around(
     exclusion: Exclusion,
     rows: Tensor,

@@ -3,12 +3,11 @@
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.kernels.compact import compact
-from gnnpipe.kernels.exclusion import Exclusion, find_excluded, make_exclusion
+from gnnpipe.kernels.exclusion import Exclusion, list_banned, make_exclusion, overwrite_banned
 from gnnpipe.kernels.lowest import find_lowest
-from gnnpipe.kernels.neighbors import check_ids, gather_neighbors, ids_at, pick_in_ranges, ranges_of
+from gnnpipe.kernels.neighbors import Layer, check_ids, make_layer, pick_in_ranges, ranges_of
 from gnnpipe.kernels.pick import Pick
-from gnnpipe.kernels.ragged import bit_length, concatenate_ranges, narrowest, ramps, value_range
+from gnnpipe.kernels.ragged import bit_length, narrowest, value_range
 from gnnpipe.kernels.tiles import group_rows, tile_widths
 from gnnpipe.kernels.windows import window_masks, windows_at
 
@@ -22,19 +21,17 @@ def labor_layers(
     excluded_positions: Tensor | None,
     table: Tensor | None,
     generator: Generator | None,
-) -> list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
-    """For each model layer: pointers, indices, source nodes, destination nodes and edge ids, all int64."""
-    num_nodes, num_edges = indptr.size(0) - 1, indices.size(0)
+) -> list[Layer]:
+    """The input layer first."""
+    num_nodes = indptr.size(0) - 1
     check_ids(seeds, num_nodes, "seeds")
     exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
-    layers: list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]] = []
+    layers: list[Layer] = []
     dst_nodes = seeds.to(torch.int64, copy=True)
     for layer in range(len(fanouts) - 1, -1, -1):
         pick = pick_labor(indptr, indices, dst_nodes, fanouts[layer], exclusion, generator)
-        found = gather_neighbors(indices, pick.positions, num_nodes)
-        columns, src_nodes, positions = compact(pick, num_edges, found, dst_nodes, num_nodes, table)
-        layers.insert(0, (pick.indptr, columns, src_nodes, dst_nodes, ids_at(edge_ids, positions)))
-        dst_nodes = src_nodes
+        layers.insert(0, make_layer(indices, edge_ids, pick, dst_nodes, num_nodes, table))
+        dst_nodes = layers[0][2]
     return layers
 
 
@@ -47,16 +44,12 @@ def pick_labor(
     if fanout <= 0 or fanout >= highest:
         return pick_in_ranges(rows, start, degree, fanout, False, None, None, exclusion, generator)
     spare = degree - fanout
-    banned_rows, banned_offsets = rows[:0], rows[:0]
+    banned = list_banned(exclusion, rows, start, degree)
     if exclusion is None:
         pick = pick_in_ranges(rows, start, degree.clamp_max(fanout), -1, False, None, None, None, None)
     else:
         pick = pick_in_ranges(rows, start, degree, fanout, False, None, None, exclusion, generator)
-        hit, before, held = find_excluded(exclusion, rows, start, degree)
-        spare.index_add_(0, hit, -held.to(spare.dtype))
-        runs, which = concatenate_ranges(before, held)
-        banned_rows = ramps(hit, 0, runs, which.size(0))
-        banned_offsets = (exclusion.positions.index_select(0, which) - start.index_select(0, banned_rows)).long()
+        spare.index_add_(0, banned[0], torch.full_like(banned[0], -1, dtype=spare.dtype))
     to_read = spare.clamp_(0, 1).mul_(degree)
     overhead = 49152 + rows.size(0) // 4  # one more tile takes as long as this many entries
     widths = [highest] if highest * rows.size(0) <= overhead else tile_widths(to_read, highest, overhead)
@@ -70,10 +63,7 @@ def pick_labor(
             first = start.index_select(0, run)
             nodes = narrowest(windows_at(indices, first, width), indptr.size(0))
             keys = node_keys(nodes, degree.index_select(0, run), salts)
-            if banned_rows.size(0) > 0:
-                line = torch.searchsorted(run, banned_rows).clamp_max_(run.size(0) - 1)
-                here = run.index_select(0, line) == banned_rows
-                keys[line[here], banned_offsets[here]] = keys.new_full([1], 2147483647)
+            overwrite_banned(keys, run, banned, 2147483647)
             chosen = find_lowest(keys, fanout).to(first.dtype).add_(first.unsqueeze(1))
             entries = pick.indptr.index_select(0, run).unsqueeze(1) + slots
             pick.positions.scatter_(0, entries.view(-1), chosen.reshape(-1))

@@ -4,10 +4,13 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.compact import compact
-from gnnpipe.kernels.exclusion import Exclusion, find_excluded, make_exclusion, pick_around
+from gnnpipe.kernels.exclusion import Exclusion, list_banned, make_exclusion, pick_around
 from gnnpipe.kernels.pick import Pick, pick_uniform
-from gnnpipe.kernels.ragged import concatenate_ranges, narrowest, ramps, row_of_entries, value_range
+from gnnpipe.kernels.ragged import narrowest, row_of_entries, value_range
 from gnnpipe.kernels.weighted import pick_weighted
+
+# A block, as int64: pointers, indices, source nodes, destination nodes and edge ids.
+Layer = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
 
 
 def check_ids(ids: Tensor, bound: int, name: str) -> None:
@@ -37,13 +40,8 @@ def pick_in_ranges(
 ) -> Pick:
     """The pick that the options call for, from ranges that each lie within their row of the graph."""
     if prob is not None:
-        banned_rows, banned_offsets = rows[:0], rows[:0]
-        if exclusion is not None:
-            hit, before, held = find_excluded(exclusion, rows, start, degree)
-            indptr, which = concatenate_ranges(before, held)
-            banned_rows = ramps(hit, 0, indptr, which.size(0))
-            banned_offsets = (exclusion.positions.index_select(0, which) - start.index_select(0, banned_rows)).long()
-        return pick_weighted(start, degree, prob, edge_ids, banned_rows, banned_offsets, fanout, replace, generator)
+        banned = list_banned(exclusion, rows, start, degree)
+        return pick_weighted(start, degree, prob, edge_ids, banned, fanout, replace, generator)
     if exclusion is not None:
         return pick_around(exclusion, rows, start, degree, fanout, replace, generator)
     return pick_uniform(start, degree, fanout, replace, generator)
@@ -63,6 +61,14 @@ def ids_at(edge_ids: Tensor | None, positions: Tensor) -> Tensor:
     return (positions if edge_ids is None else edge_ids.index_select(0, positions)).long()
 
 
+def make_layer(
+    indices: Tensor, edge_ids: Tensor | None, pick: Pick, dst_nodes: Tensor, num_nodes: int, table: Tensor | None
+) -> Layer:
+    found = gather_neighbors(indices, pick.positions, num_nodes)
+    columns, src_nodes, positions = compact(pick, indices.size(0), found, dst_nodes, num_nodes, table)
+    return pick.indptr, columns, src_nodes, dst_nodes, ids_at(edge_ids, positions)
+
+
 def sample_layers(
     indptr: Tensor,
     indices: Tensor,
@@ -74,20 +80,18 @@ def sample_layers(
     excluded_positions: Tensor | None,
     table: Tensor | None,
     generator: Generator | None,
-) -> list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
-    """For each model layer: pointers, indices, source nodes, destination nodes and edge ids, all int64."""
+) -> list[Layer]:
+    """The input layer first."""
     num_nodes, num_edges = indptr.size(0) - 1, indices.size(0)
     check_ids(seeds, num_nodes, "seeds")
     exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
-    layers: list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]] = []
+    layers: list[Layer] = []
     dst_nodes = seeds.to(torch.int64, copy=True)
     for layer in range(len(fanouts) - 1, -1, -1):
         start, degree = ranges_of(indptr, num_edges, dst_nodes)
         pick = pick_in_ranges(dst_nodes, start, degree, fanouts[layer], replace, prob, edge_ids, exclusion, generator)
-        found = gather_neighbors(indices, pick.positions, num_nodes)
-        columns, src_nodes, positions = compact(pick, num_edges, found, dst_nodes, num_nodes, table)
-        layers.insert(0, (pick.indptr, columns, src_nodes, dst_nodes, ids_at(edge_ids, positions)))
-        dst_nodes = src_nodes
+        layers.insert(0, make_layer(indices, edge_ids, pick, dst_nodes, num_nodes, table))
+        dst_nodes = layers[0][2]
     return layers
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.compact import compact
-from gnnpipe.kernels.neighbors import gather_neighbors, ids_at, pick_in_ranges, ranges_of
+from gnnpipe.kernels.neighbors import Layer, gather_neighbors, ids_at, pick_in_ranges, ranges_of
 from gnnpipe.kernels.ragged import narrowest, ramps
 
 
@@ -18,7 +18,7 @@ def sample_together(
     prob: Tensor | None,
     table: Tensor | None,
     generator: Generator | None,
-) -> list[list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]]:
+) -> list[list[Layer]]:
     """What `sample_layers` returns, for each batch, in memory of its own.
 
     Batch `b` calls a node `b * num_nodes + node`, so one compaction keeps the batches apart. It numbers
@@ -27,7 +27,7 @@ def sample_together(
     num_nodes, num_edges, count = indptr.size(0) - 1, indices.size(0), len(seeds)
     num_ids = count * num_nodes
     base = torch.arange(count + 1, device=indptr.device) * num_nodes
-    batches = [torch.jit.annotate(list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]], []) for _ in seeds]
+    batches = [torch.jit.annotate(list[Layer], []) for _ in seeds]
     dst_nodes = [nodes.clone() for nodes in seeds]
     for layer in range(len(fanouts) - 1, -1, -1):
         rows = torch.cat(dst_nodes)

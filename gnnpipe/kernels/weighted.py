@@ -4,9 +4,11 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.draws import uniforms
+from gnnpipe.kernels.exclusion import overwrite_banned
 from gnnpipe.kernels.pick import Pick
 from gnnpipe.kernels.ragged import count_below, narrowest, pointers, value_range
 from gnnpipe.kernels.tiles import group_rows, slot_numbers, tile_widths
+from gnnpipe.kernels.windows import window_masks, windows_at
 
 
 def pick_weighted(
@@ -14,15 +16,14 @@ def pick_weighted(
     degree: Tensor,
     prob: Tensor,
     edge_ids: Tensor | None,
-    banned_rows: Tensor,
-    banned_offsets: Tensor,
+    banned: tuple[Tensor, Tensor],
     fanout: int,
     replace: bool,
     generator: Generator | None,
 ) -> Pick:
     """`pick_uniform`, drawing one edge after another in proportion to `prob`, which is indexed by edge id.
 
-    Edges of weight zero are never taken, nor is offset `banned_offsets[i]` of row `banned_rows[i]`.
+    Edges of weight zero are never taken, nor are those from `list_banned`.
     """
     highest = value_range(degree)[1]
     count = torch.zeros_like(degree, dtype=torch.int64)
@@ -34,15 +35,14 @@ def pick_weighted(
         for rows in group.split(max(262144 // width, 1)):
             if rows.size(0) == 0:
                 continue
-            row_start = start.index_select(0, rows)
-            first = row_start.clamp_max(prob.size(0) - width)  # a window must not overhang the last edge
-            skip = row_start - first
-            weights = read_windows(prob, edge_ids, first, skip, skip + degree.index_select(0, rows), width)
-            if banned_rows.size(0) > 0:
-                line = torch.searchsorted(rows, banned_rows).clamp_max_(rows.size(0) - 1)
-                here = rows.index_select(0, line) == banned_rows
-                line = line[here]
-                weights[line, banned_offsets[here] + skip[line]] = weights.new_zeros([1])
+            first = start.index_select(0, rows)
+            weights = read_weights(prob, edge_ids, first, degree.index_select(0, rows), width)
+            low, high = weights.aminmax()
+            if not (float(low) >= 0 and float(high) < float("inf")):
+                raise ValueError("prob must be finite and not negative")
+            overwrite_banned(weights, rows, banned, 0)
+            if weights.dtype == torch.float64:  # these alone could overflow a float64 sum
+                weights.div_(weights.amax(1, keepdim=True).clamp_min_(1e-300))
             offsets, rank = draw_weighted(weights, fanout, replace, generator)
             count.scatter_(0, rows, rank.amax(0).long())
             drawn.append((rows, offsets + first, rank))
@@ -54,28 +54,15 @@ def pick_weighted(
     return Pick(indptr, positions[1:], highest, None)
 
 
-def read_windows(
-    prob: Tensor, edge_ids: Tensor | None, first: Tensor, begin: Tensor, end: Tensor, width: int
-) -> Tensor:
-    """[m, width]: the weights from position `first` on, zeroed outside the offsets `begin` to `end`."""
+def read_weights(prob: Tensor, edge_ids: Tensor | None, first: Tensor, count: Tensor, width: int) -> Tensor:
+    """[m, width] float: `count` weights from position `first` on, then zeros."""
     if edge_ids is None:
-        weights = prob.unfold(0, width, 1).index_select(0, first)
+        weights = windows_at(prob, first, width)
     else:
-        weights = prob.index_select(0, edge_ids.unfold(0, width, 1).index_select(0, first).view(-1)).view(-1, width)
+        weights = prob.index_select(0, windows_at(edge_ids, first, width).view(-1)).view(-1, width)
     if weights.dtype != torch.float64:
         weights = weights.float()
-    # A window of `width` ones and `width` zeros, slid along, is the mask of any prefix.
-    prefixes = torch.constant_pad_nd(weights.new_ones([width]), [0, width]).unfold(0, width, 1)
-    mask = prefixes.index_select(0, width - end)
-    if bool(begin.any()):
-        mask -= prefixes.index_select(0, width - begin)
-    low, high = weights.aminmax()
-    if not (float(low) >= 0 and float(high) < float("inf")):
-        raise ValueError("prob must be finite and not negative")
-    weights.mul_(mask)
-    if weights.dtype == torch.float64:  # these alone could overflow a float64 sum
-        weights.div_(weights.amax(1, keepdim=True).clamp_min_(1e-300))
-    return weights
+    return weights.mul_(window_masks(count, width, 1, 0, weights))
 
 
 def draw_weighted(weights: Tensor, fanout: int, replace: bool, generator: Generator | None) -> tuple[Tensor, Tensor]:

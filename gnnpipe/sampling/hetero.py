@@ -11,7 +11,7 @@ from gnnpipe.arrays import ArrayLike, as_ids, check_range
 from gnnpipe.hetero import HeteroBlock, HeteroGraph, Relation
 from gnnpipe.hetero.fused import Fused
 from gnnpipe.hetero.names import by_relation, by_type, naming
-from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.hetero import sample_hetero_layers
 from gnnpipe.sampling.arguments import as_fanout, as_prob, check_flag, check_generator, check_prob
 from gnnpipe.sampling.kept import Kept
@@ -58,7 +58,7 @@ def hetero_blocks(
         num_ids <<= seed_bits
     probs = {} if prob is None else _without_none(by_relation(prob, fused.turn, "prob"))
     no_seeds = fused.node_ptr[:0]
-    layers, nodes, node_seeds = compiled(sample_hetero_layers)(
+    layers, nodes, node_seeds = compiled_without_grad(sample_hetero_layers)(
         topology.indptr,
         topology.indices,
         own_ids,

@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from gnnpipe.arrays import ArrayLike, as_ids, check_range
 from gnnpipe.block import Block
-from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.temporal import sample_temporal_layers
 from gnnpipe.sampling.arguments import (
     as_fanouts,
@@ -63,7 +63,7 @@ def temporal_blocks(
     ordered, seed_bits = timeline.topology, max(len(seeds) - 1, 0).bit_length()
     excluded, table = excluded_positions(exclude, ordered), node_table(num_nodes << seed_bits, device)
     with explaining(topology, seeds, prob):
-        layers = compiled(sample_temporal_layers)(
+        layers = compiled_without_grad(sample_temporal_layers)(
             ordered.indptr,
             ordered.indices,
             ordered.edge_ids,
