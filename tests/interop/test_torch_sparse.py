@@ -44,7 +44,7 @@ USES = {
     "GraphLoader": lambda adj: [contents(b) for b in gnnpipe.GraphLoader([adj, adj, adj], batch_size=2)],
     "infer_layerwise": lambda adj: gnnpipe.infer_layerwise(adj, [gnnpipe.aggregate], X).tolist(),
     "to_scipy": lambda adj: to_scipy(adj).toarray().tolist(),
-    "to_pyg": lambda adj: to_pyg(adj).edge_index.tolist(),
+    "to_pyg": lambda adj: peer("torch_geometric") and to_pyg(adj).edge_index.tolist(),
     "to_torch_sparse": lambda adj: to_torch_sparse(adj).to_dense().tolist(),
 }
 
