@@ -1,6 +1,7 @@
 """Every library's loader, over the same items. A call is one epoch, and returns its counts of work."""
 
 import gc
+import multiprocessing
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -45,16 +46,21 @@ def node_data(graph: str) -> tuple[Tensor, Tensor]:
 
 
 def epoch_job(loader: Iterable[Any], step: Callable[[Any], dict[str, int]]) -> Job:
-    kept = [loader]
+    kept, workers = [loader], set()
 
     def call(_: None) -> Counter[str]:
         total: Counter[str] = Counter()
+        others = set(multiprocessing.active_children())
         for batch in kept[0]:
             total.update(step(batch))
+        workers.update(set(multiprocessing.active_children()) - others)
         return total
 
     def close() -> None:
-        # A peer's worker processes end when its loader is collected. Those of the next case must not inherit it.
+        # Collecting a peer's loader waits five seconds for each live worker, and later workers must not inherit it.
+        for worker in workers:
+            worker.terminate()
+            worker.join()
         kept.clear()
         gc.collect()
 

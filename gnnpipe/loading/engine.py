@@ -22,6 +22,7 @@ from gnnpipe.sampling.arguments import check_flag
 Item = TypeVar("Item")
 
 _ORDER, _BATCHES = range(2)  # an epoch's independent random streams
+_BYTES_AHEAD = 1 << 30
 _CPU = torch.device("cpu")
 
 
@@ -42,7 +43,7 @@ class Loader(Generic[Item]):
         seed: with the epoch and a batch's number, it decides the batch. Drawn from torch's generator by default.
         num_threads: threads that prepare batches; 0 prepares each in the loop itself. By default, it suits the machine.
         prefetch: how many tasks, each a batch or a run of small ones, are prepared ahead. By default one per
-            thread, and one more.
+            thread and one more, but as few as two where their features would pass 1 GiB.
         device: where batches are moved.
         distributed: share each epoch among the ranks of `torch.distributed`.
 
@@ -99,6 +100,10 @@ class Loader(Generic[Item]):
     def map_tensors(self, batch: Item, move: Callable[[Tensor], Tensor]) -> Item:
         """`batch` with `move(tensor)` in place of each tensor."""
         return cast(Item, map_tensors(batch, move))
+
+    def feature_bytes(self, batch: Item) -> int:
+        """Roughly how large a batch is, where that should limit prefetching."""
+        return 0
 
     def identity(self) -> list[Tensor]:
         """Tensors that say which items these are, and so must be equal on all ranks."""
@@ -192,8 +197,12 @@ class Loader(Generic[Item]):
         threads, depth = self._threads_and_depth(len(firsts))
         base = int(self.random_stream(place.epoch, _BATCHES).generate_state(1, np.uint64)[0])
         device = self.device
+        # Ranks must run equally far ahead on a collective store, whatever the size of their batches.
+        adapts = threads > 0 and self.prefetch is None and self.collective is None
+        ahead = min(depth, 2) if adapts else depth  # until a task has shown its size
 
         def task(first: int) -> list[Item]:
+            nonlocal ahead
             # An odd step keeps the low 32 bits apart, which are all that the CPU's generator reads.
             step = (first * self.world_size + self.rank) * 0x9E3779B97F4A7C15
             generator = Generator(self.home).manual_seed((base + step) % 2**64)
@@ -201,11 +210,13 @@ class Loader(Generic[Item]):
             if self.home != _CPU:
                 indexes = [index.to(self.home) for index in indexes]
             batches = list(self.make_batches(indexes, generator))[max(place.batch - first, 0) :]
+            if adapts and batches:
+                ahead = min(depth, max(_BYTES_AHEAD // (self.feature_bytes(batches[0]) * len(batches) + 1), 2))
             if device is not None:
                 batches = [send(batch, self.map_tensors, device, threads > 0) for batch in batches]
             return batches[::-1]
 
-        results = run_ahead((partial(task, first) for first in firsts), threads, depth, self.collective)
+        results = run_ahead((partial(task, first) for first in firsts), threads, lambda: ahead, self.collective)
         try:
             for batches in results:
                 while batches:

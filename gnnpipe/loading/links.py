@@ -180,6 +180,9 @@ class LinkLoader(Loader[LinkBatch]):
 
         return Negatives(self.lookup, known, *map(nodes, known.ends))
 
+    def feature_bytes(self, batch: LinkBatch) -> int:
+        return sum(rows.nbytes for rows in tensors_in([batch.x, batch.edge_x]))
+
     def identity(self) -> list[Tensor]:
         return [end for group in self.groups for end in (group.links.src, group.links.dst)]
 

@@ -13,6 +13,7 @@ from gnnpipe.hetero.names import by_type
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.features import Data
 from gnnpipe.loading.source import Source
+from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.record import Record
 
 
@@ -94,6 +95,9 @@ class NodeLoader(Loader[MiniBatch]):
                 kind: source.times_of(seed_time[kind], f"seed_time[{kind!r}]", len(ids))
                 for kind, ids in self.seeds.items()
             }
+
+    def feature_bytes(self, batch: MiniBatch) -> int:
+        return sum(rows.nbytes for rows in tensors_in([batch.x, batch.edge_x]))
 
     def identity(self) -> list[Tensor]:
         return list(self.seeds.values()) if self.source.is_typed else [self.seeds]

@@ -24,9 +24,9 @@ def suitable_thread_count() -> int:
 
 
 def run_ahead(
-    tasks: Iterable[Callable[[], Result]], num_threads: int, depth: int, line: object = None
+    tasks: Iterable[Callable[[], Result]], num_threads: int, depth: Callable[[], int], line: object = None
 ) -> Generator[Result, None, None]:
-    """Each task's result, in order, with at most `depth` tasks started beyond the one being consumed.
+    """Each task's result, in order, with at most `depth()` tasks started beyond the one being consumed.
 
     Tasks that share a `line`, also those of other loops, run one at a time in the order of their
     submission, and none is cancelled. So ranks that run the same loops make the same collective calls.
@@ -43,12 +43,12 @@ def run_ahead(
     pending: deque[Future[Result]] = deque()
     try:
         _start_all(pool, num_threads)
-        pending.extend(_submit(pool, task, line) for task in islice(upcoming, depth))
+        pending.extend(_submit(pool, task, line) for task in islice(upcoming, depth()))
         while pending:
             if os.getpid() != process:
                 raise RuntimeError("this loop's threads stayed in the parent process; start a new loop after a fork")
             pending[0].result()
-            pending.extend(_submit(pool, task, line) for task in islice(upcoming, 1))
+            pending.extend(_submit(pool, task, line) for task in islice(upcoming, max(depth() + 1 - len(pending), 0)))
             yield pending.popleft().result()
     finally:
         pending.clear()

@@ -102,6 +102,14 @@ def test_prefetch_is_bounded():
         assert len(made) <= number + 1 + 3
 
 
+def test_large_batches_are_prefetched_less_far():
+    made = []
+    loader = Draws(200, batch_size=1, num_threads=8, hook=made.append)
+    loader.feature_bytes = lambda batch: 2**29
+    assert all(len(made) <= number + 1 + 2 for number, _ in enumerate(loader))
+    assert len(made) == 200
+
+
 def test_error_arrives_in_its_turn_with_its_traceback():
     def failing_hook(index):
         if 8 in index:

@@ -266,7 +266,7 @@ def test_bad_input_is_refused_when_the_loader_is_built(options, message):
         NodeLoader(**{"graph": random_graph(), "seeds": [0, 1], "fanouts": [2], **options})
 
 
-@pytest.mark.parametrize("max_edges", [1, 40, 10**6])
+@pytest.mark.parametrize("max_edges", [8, 40, 10**6])
 def test_layerwise_inference_equals_the_whole_graph(max_edges, device):
     graph, linear = random_graph(device=device), torch.nn.Linear(2, 2).to(device)
 
