@@ -1,27 +1,53 @@
 """The data pipeline for graph neural networks, in pure PyTorch."""
 
-import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-_HOMES = {
-    "graph": "Graph",
-    "block": "Block Neighbors",
-    "batching": "Batch batch unbatch",
-    "collation": "collate",
-    "aggregation": "aggregate",
-    "hetero": "HeteroGraph HeteroBatch HeteroBlock",
-    "storage": "save load",
-    "sampling": "sample_blocks sample_neighbors to_block NeighborSampler",
-    "loading": "NodeLoader LinkLoader GraphLoader MiniBatch LinkBatch split_edges infer_layerwise",
-    "distributed": "connect",
-}
+from gnnpipe import datasets, distributed, interop, sampling, scripting, transforms
+from gnnpipe.aggregation import aggregate
+from gnnpipe.batching import Batch, batch, unbatch
+from gnnpipe.block import Block, Neighbors
+from gnnpipe.collation import collate
+from gnnpipe.graph import Graph
+from gnnpipe.hetero import HeteroBatch, HeteroGraph
+from gnnpipe.loading import GraphLoader, LinkLoader, NodeLoader, infer_layerwise, split_edges
+from gnnpipe.sampling import NeighborSampler, sample_blocks, sample_neighbors, to_block
+from gnnpipe.storage import load, save
 
+__all__ = [
+    "Batch",
+    "Block",
+    "Graph",
+    "GraphLoader",
+    "HeteroBatch",
+    "HeteroGraph",
+    "LinkLoader",
+    "NeighborSampler",
+    "Neighbors",
+    "NodeLoader",
+    "aggregate",
+    "batch",
+    "collate",
+    "datasets",
+    "distributed",
+    "infer_layerwise",
+    "interop",
+    "load",
+    "sample_blocks",
+    "sample_neighbors",
+    "sampling",
+    "save",
+    "scripting",
+    "split_edges",
+    "to_block",
+    "transforms",
+    "unbatch",
+]
 
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names.split():
-            globals()[name] = getattr(importlib.import_module(f"gnnpipe.{home}"), name)
-            return globals()[name]
-    if name in ("datasets", "transforms", "interop", "sampling", "distributed", "loading"):
-        return importlib.import_module(f"gnnpipe.{name}")
-    raise AttributeError(name)
+if TYPE_CHECKING:
+    from gnnpipe.distributed import connect as connect
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name == "connect":  # it needs Arrow, an extra
+            return distributed.connect
+        raise AttributeError(f"module 'gnnpipe' has no attribute {name!r}")

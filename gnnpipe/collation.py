@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
 from torch.utils.data import default_collate
 
 from gnnpipe.batching import batch
@@ -12,6 +10,7 @@ from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroGraph
 from gnnpipe.pack import Pack
 from gnnpipe.record import Record
+from gnnpipe.sparse import is_sparse
 
 
 def collate(samples: Sequence[Any] | Pack[Any]) -> Any:
@@ -28,7 +27,7 @@ def collate(samples: Sequence[Any] | Pack[Any]) -> Any:
     if len(samples) == 0:
         raise ValueError("samples is empty, but a batch needs at least one sample")
     first = samples[0]
-    if isinstance(first, (Graph, HeteroGraph)) or (isinstance(first, Tensor) and first.layout != torch.strided):
+    if isinstance(first, (Graph, HeteroGraph)) or is_sparse(first):
         return batch(samples)
     if isinstance(first, Record):
         return list(samples)

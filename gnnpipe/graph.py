@@ -109,6 +109,17 @@ class Graph(Adjacency):
         return [f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}", *data]
 
 
+class Subgraph(Graph):
+    """A `Graph` in local ids, with its share of the weights and data of the graph that it came from."""
+
+    node_ids: Tensor  # [num_nodes] int64: each node's id in that graph
+    edge_ids: Tensor  # [num_edges] int64: each edge's id in that graph; pairs with edge_index
+    seed_index: Tensor  # int64: the local id of each node that was asked for
+
+    def __init__(self, graph: Graph, node_ids: Tensor, edge_ids: Tensor, seed_index: Tensor) -> None:
+        vars(self).update(vars(graph), node_ids=node_ids, edge_ids=edge_ids, seed_index=seed_index)
+
+
 def as_pairs(src: ArrayLike, dst: ArrayLike, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
     """Two id tensors of one length, on one device."""
     sources = as_ids(src, "src", device)

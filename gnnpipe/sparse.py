@@ -40,9 +40,18 @@ def split_sparse(adj: Any, name: str) -> tuple[Topology, Tensor]:
     return Topology(indptr, indices, None, num_src), values
 
 
-def _foreign_to_native(adj: Any, name: str) -> Tensor:
+def is_sparse(value: Any) -> bool:
+    """Whether it is a sparse tensor, torch's or torch-sparse's."""
+    return value.layout != torch.strided if isinstance(value, Tensor) else "torch_sparse" in _libraries(value)
+
+
+def _libraries(value: Any) -> set[str]:
     """Other libraries' types are told by their module's name, so that none of them is imported."""
-    libraries = {kind.__module__.partition(".")[0] for kind in type(adj).__mro__}
+    return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+
+
+def _foreign_to_native(adj: Any, name: str) -> Tensor:
+    libraries = _libraries(adj)
     if "torch_sparse" in libraries:
         indptr, indices, values = adj.csr()
         return make_csr(Topology(indptr, indices, None, adj.size(1)), values)

@@ -12,12 +12,14 @@ from torch import Tensor
 from gnnpipe.arrays import INDEX_DTYPES, as_edge_values, as_tensor, check_range
 from gnnpipe.batching import Batch
 from gnnpipe.folders import Stream, read_array, read_manifest, write_array, write_folder
-from gnnpipe.graph import Graph
+from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
 from gnnpipe.sparse import make_csr, split_sparse
 from gnnpipe.topology import Topology
 
 Folder = str | os.PathLike[str]
+
+_SUBGRAPH_IDS = ("node_ids", "edge_ids", "seed_index")
 
 
 def save(data: Any, folder: Folder) -> None:
@@ -53,6 +55,12 @@ def _parts(value: Any) -> tuple[str, dict[str, Any]] | None:
         parts = {**_edge_parts(value.topology, value.edge_weight), "ndata": value.ndata, "edata": value.edata}
         if isinstance(value, Batch):
             return "Batch", {**parts, "gdata": value.gdata, "node_ptr": value.node_ptr, "edge_ptr": value.edge_ptr}
+        if isinstance(value, Subgraph):
+            return "Subgraph", {
+                **parts,
+                "gdata": value.gdata,
+                "origin": {key: getattr(value, key) for key in _SUBGRAPH_IDS},
+            }
         return "Graph", {**parts, "gdata": value.gdata}
     if isinstance(value, HeteroGraph):
         parts = {key: getattr(value, key) for key in ("relations", "num_nodes", "ndata", "gdata")}
@@ -131,13 +139,14 @@ class _Reader:
             return relation
         if kind in ("HeteroGraph", "HeteroBatch"):
             return _hetero(kind, parts)
-        if kind not in ("Graph", "Batch"):
+        if kind not in ("Graph", "Subgraph", "Batch"):
             raise ValueError(f"its manifest has the unknown type {kind!r}")
         topology, weight = self.edges(parts)
         if topology.num_src != topology.num_dst:
             raise ValueError(f"a graph of {topology.num_src} nodes has {topology.num_dst + 1} pointers")
-        if kind == "Graph":
-            return Graph.from_topology(topology, weight, parts["ndata"], parts["edata"], parts["gdata"])
+        if kind != "Batch":
+            graph = Graph.from_topology(topology, weight, parts["ndata"], parts["edata"], parts["gdata"])
+            return graph if kind == "Graph" else Subgraph(graph, **parts["origin"])
         _check_pointers(parts["node_ptr"], "node_ptr", topology.num_dst)
         _check_pointers(parts["edge_ptr"], "edge_ptr", topology.num_edges)
         packed = Batch(topology, weight, parts["node_ptr"], parts["edge_ptr"], {}, {}, {})

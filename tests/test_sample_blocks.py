@@ -138,6 +138,11 @@ def test_weights_of_any_scale_share_a_call(device, dtype, huge, tiny):
     assert set(sample_blocks(graph, [0, 1], [60], True, prob)[0].edge_ids.tolist()) == {0, 1, 2, 3, 5}
 
 
+def test_weighted_rows_so_wide_that_no_draw_repeats(device):
+    (block,) = sample_blocks(star(50_000, device), [0], [1], prob=torch.ones(50_000, device=device))
+    assert block.num_edges == 1
+
+
 def test_repeated_seeds_keep_a_row_each(device):
     graph = graph_with_degrees([3] * 9, device)
     (block,) = sample_blocks(graph, [8, 8], [-1])

@@ -269,3 +269,11 @@ def test_a_memmap_whose_file_was_replaced_keeps_its_values(table, platform, monk
     assert as_tensor(table, "x")[1, 1] == 101
     np.save(table.filename, np.zeros_like(table))
     assert as_tensor(table, "x")[1, 1] == 101
+
+
+def test_a_subgraph_keeps_its_ids(tmp_path):
+    graph = gnnpipe.Graph.from_edges([2, 0, 1], [3, 1, 2])
+    gnnpipe.save(gnnpipe.sampling.induced_subgraph(graph, [3, 1, 3, 2]), tmp_path / "sub")
+    sub = gnnpipe.load(tmp_path / "sub")
+    assert (sub.node_ids.tolist(), sub.seed_index.tolist()) == ([3, 1, 2], [0, 1, 0, 2])
+    assert sub.node_ids[sub.edge_index].equal(graph.edge_index[:, sub.edge_ids])

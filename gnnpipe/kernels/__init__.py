@@ -1,8 +1,9 @@
 """Dense tensors in, dense tensors out, in TorchScript's subset of Python.
 
-A kernel runs both as it stands and through `compiler.compiled`. So the only globals that it names
-are `torch`, types and other kernels, and it formats strings with `str.format`. It calls none of
-torch's functions that are written in Python, such as `torch.unique` and most of
-`torch.nn.functional`: compiling those needs `torch.jit.script`, which torch 2.16 lacks. A named tuple is
-slow to cross from compiled code into Python: kernels that Python calls return plain tuples.
+A kernel runs both as it stands and through `compiler.compiled`, so:
+- the only globals that it names are `torch`, types and other kernels, and it formats with `str.format`;
+- it calls no function of torch that is written in Python, as compiling one needs `torch.jit.script`, which torch 2.16
+  lacks. That rules out `torch.unique`, most of `torch.nn.functional`, and `torch.index_select` and `torch.select`,
+  which importing PyG replaces; the methods of those names are fine;
+- if Python calls it, it returns no named tuple, which is slow to cross over.
 """

@@ -16,7 +16,7 @@ class Exclusion(NamedTuple):
 
 def make_exclusion(indptr: Tensor, positions: Tensor) -> Exclusion:
     ordered = positions.to(indptr.dtype).sort()[0]
-    positions = ordered.masked_select(ordered != torch.constant_pad_nd(ordered, [1, -1], -1))
+    positions = ordered.masked_select(ordered.diff(1, 0, ordered.new_full([1], -1)) != 0)
     rows = torch.searchsorted(indptr, positions, right=True) - 1
     owners = torch.zeros([64 << bit_length(positions.size(0))], dtype=torch.uint8, device=indptr.device)
     return Exclusion(positions, owners.index_fill_(0, rows & (owners.size(0) - 1), 1))

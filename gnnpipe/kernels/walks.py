@@ -84,7 +84,7 @@ def step_uniformly(
         check_ids(here, ends.size(0), "the graph's indices")
         ranges_of(starts, indices.size(0), here)
     start = starts.index_select(0, here)
-    went.copy_(torch.index_select(ends, 0, here, out=degree).sub_(start))
+    went.copy_(torch.sub(ends.index_select(0, here), start, out=degree))
     # Multiplying by the flag sends a dead end to position 0, as its own may be past the last edge.
     return indices.index_select(0, start.add_(draw.mul_(degree).to(start.dtype)).mul_(went))
 

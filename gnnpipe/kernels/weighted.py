@@ -89,9 +89,8 @@ def draw_weighted(weights: Tensor, fanout: int, replace: bool, generator: Genera
     rest = weights.index_select(0, short).double().scatter_(1, kept, float("inf"))
     raced, raced_rank = race(rest, fanout, generator)
     offsets[:fanout].index_copy_(1, short, raced.to(offsets.dtype))
-    return offsets, rank.index_copy_(
-        1, short, torch.constant_pad_nd(raced_rank, [0, 0, 0, draws - fanout]).to(rank.dtype)
-    )
+    rank.index_fill_(1, short, 0)[:fanout].index_copy_(1, short, raced_rank.to(rank.dtype))
+    return offsets, rank
 
 
 def draw_by_running_sum(weights: Tensor, k: int, generator: Generator | None) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,21 @@
 """Samplers. Each checks its arguments, calls its kernel and wraps the result."""
 
 from gnnpipe.sampling.blocks import sample_blocks
+from gnnpipe.sampling.labor import labor_blocks
+from gnnpipe.sampling.module import NeighborSampler
 from gnnpipe.sampling.neighbors import sample_neighbors, to_block
+from gnnpipe.sampling.subgraphs import induced_subgraph, khop_subgraph, subgraph_blocks
+from gnnpipe.sampling.walks import pinsage_blocks, random_walks
 
-__all__ = ["sample_blocks", "sample_neighbors", "to_block"]
+__all__ = [
+    "NeighborSampler",
+    "induced_subgraph",
+    "khop_subgraph",
+    "labor_blocks",
+    "pinsage_blocks",
+    "random_walks",
+    "sample_blocks",
+    "sample_neighbors",
+    "subgraph_blocks",
+    "to_block",
+]

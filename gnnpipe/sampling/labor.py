@@ -10,10 +10,9 @@ from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.labor import labor_layers
 from gnnpipe.sampling.arguments import as_fanouts, check_generator, excluded_positions, explaining, oriented
-from gnnpipe.sampling.delegation import ask_store
 from gnnpipe.sampling.neighbors import make_block
 from gnnpipe.sampling.scratch import node_table
-from gnnpipe.sampling.stores import is_store
+from gnnpipe.sampling.stores import ask_store, is_store
 
 
 def labor_blocks(

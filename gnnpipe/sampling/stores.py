@@ -4,6 +4,7 @@ Each kind of sampler has a method of its own, and a store implements those that 
 only the options that the caller set, and must raise on one that it does not know.
 """
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -101,6 +102,18 @@ def store_seeds(store: Any, seeds: ArrayLike, name: str = "seeds") -> Tensor:
     elif len(ids) and int(ids.min()) < 0:
         raise IndexError(f"{name}[{int(ids.argmin())}] is {int(ids.min())}, but ids must be at least 0")
     return ids
+
+
+def ask_store(sampler: Callable[..., Any], store: Any, seeds: ArrayLike, size: Any, **options: Any) -> Any:
+    """Calls the store's `sample_NAME`, with those options that differ from the defaults of the sampler NAME."""
+    method = store_method(store, f"sample_{sampler.__name__}")
+    defaults = {name: parameter.default for name, parameter in inspect.signature(sampler).parameters.items()}
+    changed = {
+        name: value
+        for name, value in options.items()
+        if value is not None and (defaults[name] is None or value != defaults[name])
+    }
+    return method(store_seeds(store, seeds), size, **changed)
 
 
 def as_names(names: Any, what: str) -> list[str]:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from torch import Generator, Tensor
+from torch import Generator
 
 from gnnpipe.adjacency import as_adjacency
 from gnnpipe.arrays import ArrayLike, as_ids, as_int, check_range
 from gnnpipe.block import Block
-from gnnpipe.graph import Graph
+from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.subgraphs import extract_subgraph
 from gnnpipe.sampling.arguments import check_generator, excluded_positions, explaining, oriented
@@ -16,14 +16,6 @@ from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.stores import is_store
 from gnnpipe.sampling.walks import as_steps, random_walks
 from gnnpipe.topology import Topology
-
-
-class Subgraph(Graph):
-    """A `Graph` in local ids, with its share of the weights and data of the graph that it came from."""
-
-    node_ids: Tensor  # [num_nodes] int64: each node's id in that graph
-    edge_ids: Tensor  # [num_edges] int64: each edge's id in that graph; pairs with edge_index
-    seed_index: Tensor  # int64: the local id of each node that was asked for
 
 
 def induced_subgraph(graph: Any, nodes: ArrayLike, exclude: ArrayLike | None = None) -> Subgraph:
@@ -113,10 +105,7 @@ def _extract(
         indptr, indices, *ids = compiled_without_grad(extract_subgraph)(
             *kept, seeds, *reached, node_table(topology.num_dst, device)
         )
-    sub = Subgraph.__new__(Subgraph)
-    sub._fill(Topology(indptr, indices, None, len(indptr) - 1), None, None, None, None)
-    sub.node_ids, sub.edge_ids, sub.seed_index = ids
-    return sub
+    return Subgraph(Graph.from_topology(Topology(indptr, indices, None, len(indptr) - 1)), *ids)
 
 
 def _with_data(graph: Any, sub: Subgraph) -> Subgraph:

@@ -13,9 +13,8 @@ from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.pinsage import pinsage_layers
 from gnnpipe.kernels.walks import walk_from
 from gnnpipe.sampling.arguments import as_fanouts, as_prob, check_generator, excluded_positions, explaining, oriented
-from gnnpipe.sampling.delegation import ask_store
 from gnnpipe.sampling.scratch import node_table
-from gnnpipe.sampling.stores import is_store
+from gnnpipe.sampling.stores import ask_store, is_store
 
 # The arguments alone set the work per seed, so a slip such as sys.maxsize must not get through.
 MAX_STEPS = 2**20
