@@ -53,9 +53,7 @@ def our_graphs() -> list[Any]:
     import gnnpipe
 
     return [
-        gnnpipe.Graph.from_edges(
-            src, dst, num_nodes=len(x), ndata={"x": x}, edata={"bond": bond}, gdata={"y": y}
-        )
+        gnnpipe.Graph.from_edges(src, dst, num_nodes=len(x), ndata={"x": x}, edata={"bond": bond}, gdata={"y": y})
         for (src, dst), x, bond, y in molecules()
     ]
 

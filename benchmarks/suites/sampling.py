@@ -76,10 +76,7 @@ def larger_graph(seeds: int) -> Case:
 
 CASES = [
     *(case(Task(graph, 1024, USUAL), target=target) for graph, target in HEADLINE.items()),
-    *(
-        case(Task(graph, 1024, USUAL), "2 threads", threads=2, target=1.5, group=TWO_THREADS)
-        for graph in HEADLINE
-    ),
+    *(case(Task(graph, 1024, USUAL), "2 threads", threads=2, target=1.5, group=TWO_THREADS) for graph in HEADLINE),
     *(
         case(Task(graph, seeds, [fanout]), target=1, group=GRID)
         for graph in ("arxiv", "reddit", "livejournal")
