@@ -1,6 +1,7 @@
 """Trains GraphSAGE on several ranks: torchrun --nproc-per-node 2 examples/data_parallel.py [--data PATH]"""
 
 import argparse
+import os
 
 import torch
 import torch.distributed as dist
@@ -16,9 +17,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a Planetoid .npz file or an OGB node folder; by default, a generated graph")
     parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--init-method", default="env://", help="where the ranks meet")
     args = parser.parse_args()
-    dist.init_process_group("gloo")
-    rank, ranks = dist.get_rank(), dist.get_world_size()
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("gloo", args.init_method, rank=rank, world_size=ranks)
 
     torch.manual_seed(0)  # every rank has the same graph
     graph, (train, _, test) = read_graph(args.data)
@@ -40,6 +42,7 @@ def main():
 
     if rank == 0:
         print(f"test accuracy {accuracies(model.module, graph, test)[0]:.4f}")
+    dist.barrier()
     dist.destroy_process_group()
 
 

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.loading.common import ROOT, TORCHRUN, run_python
+from benchmarks.stores import torchrun
+from tests.loading.common import ROOT
 
 pytest.importorskip("tqdm")
 
@@ -57,5 +58,6 @@ def test_reads_an_ogb_node_folder(score, tmp_path):
     assert score("node_classification", "--data", tmp_path, "--epochs", 5) == 1
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_learns_on_two_ranks():
-    assert float(run_python(*TORCHRUN, "examples/data_parallel.py", "--epochs", "12").stdout.split()[-1]) > 0.8
+    assert float(torchrun(2, "examples/data_parallel.py", "--epochs", 12).split()[-1]) > 0.8

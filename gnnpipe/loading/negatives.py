@@ -70,7 +70,8 @@ class Negatives:
             doubtful = self._are_known(links.turned()).nonzero().view(-1)
             asked = links.joined(links.take(doubtful).turned())
         is_edge, goes_one_way = self.lookup.are_edges(asked).split([len(taken), len(doubtful)])
-        return ~(taken | is_edge).index_fill_(0, doubtful[~goes_one_way], True)
+        taken |= is_edge
+        return ~taken.index_fill_(0, doubtful[~goes_one_way], True)
 
     def draw(self, positives: Links, count: int, corrupt: str, generator: Generator | None) -> Links:
         """`count` negatives for each positive in turn. Where its kept end has none, both ends are drawn."""

@@ -1,7 +1,5 @@
 """Graphs, stores and comparisons that the loaders' tests share."""
 
-import os
-import socket
 import subprocess
 import sys
 import threading
@@ -13,8 +11,6 @@ import gnnpipe
 from gnnpipe.loading.transfer import tensors_in
 
 ROOT = Path(__file__).parents[2]
-ON_LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", *ON_LOOPBACK]
 
 
 def random_graph(num_nodes=60, num_edges=400, device="cpu", seed=0):
@@ -35,10 +31,7 @@ def workers():
 
 
 def run_python(*arguments):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    result = subprocess.run(
-        [sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300
-    )
+    result = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     return result
 

@@ -1,5 +1,8 @@
 """Run by torchrun on two ranks."""
 
+import faulthandler
+import os
+import sys
 from itertools import islice
 
 import pytest
@@ -61,6 +64,9 @@ def main():
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
+    faulthandler.dump_traceback_later(120, exit=True)  # a hang fails, and says where
+    place = {"rank": int(os.environ["RANK"]), "world_size": 2}
+    dist.init_process_group("gloo", sys.argv[1].removeprefix("--init-method="), **place)
     main()
+    dist.barrier()  # on torch 2.3, destroying the group straight after a gather can deadlock
     dist.destroy_process_group()

@@ -1,7 +1,7 @@
 """Epochs, threads and ranks, on a loader that only draws a number per item."""
 
 import gc
-import os
+import sys
 import threading
 import traceback
 from itertools import islice, pairwise
@@ -12,9 +12,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.stores import torchrun
 from gnnpipe.loading import Loader
 from gnnpipe.loading.schedule import cuts_by_budget, cuts_by_count
-from tests.loading.common import TORCHRUN, contents, run_python, workers
+from tests.loading.common import contents, run_python, workers
 
 
 class Draws(Loader):
@@ -255,13 +256,13 @@ def test_budgets_hold(sizes, most_items, ranks, drop_last):
         assert (len(batches), cuts[-1]) == (needed, len(sizes))
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_interrupt_fork_memory_and_exit():
     result = run_python("-m", "tests.loading.faults")
     assert result.stdout.split() == ["interrupt", "fork", "memory", "exit"]
     assert not result.stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_ranks_under_torchrun():
-    result = run_python(*TORCHRUN, "-m", "tests.loading.ranks")
-    assert result.stdout.count("checked") == 2
+    assert torchrun(2, "-m", "tests.loading.ranks").count("checked") == 2
