@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 
 import torch
 import torch.distributed as dist
@@ -42,7 +43,7 @@ def main():
 
     if rank == 0:
         print(f"test accuracy {accuracies(model.module, graph, test)[0]:.4f}")
-    dist.barrier()
+    time.sleep(0.5)  # on torch 2.3, destroying a gloo group just after a collective can deadlock
     dist.destroy_process_group()
 
 

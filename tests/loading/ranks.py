@@ -60,7 +60,7 @@ def main():
         list(gnnpipe.NodeLoader(graph, [0], [2], **options))
     with pytest.raises(ValueError, match="every rank must pass all"):
         list(gnnpipe.NodeLoader(graph, [rank, 2 + rank], [2], **options))
-    print("checked")
+    print("checked", flush=True)
 
 
 if __name__ == "__main__":
@@ -68,5 +68,5 @@ if __name__ == "__main__":
     place = {"rank": int(os.environ["RANK"]), "world_size": 2}
     dist.init_process_group("gloo", sys.argv[1].removeprefix("--init-method="), **place)
     main()
-    dist.barrier()  # on torch 2.3, destroying the group straight after a gather can deadlock
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # on torch 2.3, destroying a gloo group just after a collective can deadlock
