@@ -16,6 +16,16 @@ _DTYPES = {
     if isinstance(dtype, torch.dtype) and not str(dtype).startswith("torch.q")
 }
 
+# torch cannot index a vector of these, but it can index the same bits as another dtype.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def take_rows(table: Tensor, ids: Tensor) -> Tensor:
+    """`table[ids]`, also of the unsigned dtypes that NumPy arrays bring."""
+    if table.dtype in _SIGNED:
+        return table.view(_SIGNED[table.dtype]).index_select(0, ids).view(table.dtype)
+    return table.index_select(0, ids)
+
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")

@@ -14,7 +14,7 @@ from gnnpipe.batching import Batch
 from gnnpipe.folders import Stream, read_array, read_manifest, write_array, write_folder
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
-from gnnpipe.sparse import make_csr, split_sparse
+from gnnpipe.sparse import is_sparse, make_csr, split_sparse
 from gnnpipe.topology import Topology
 
 Folder = str | os.PathLike[str]
@@ -28,9 +28,7 @@ def save(data: Any, folder: Folder) -> None:
     The folder is either all old or all new at any moment, and whatever was loaded from it stays
     valid. A folder that holds anything else is refused.
     """
-    if not isinstance(folder, (str, os.PathLike)):
-        raise TypeError(f"folder must be a path, not a {type(folder).__name__}; call save(data, folder)")
-    write_folder(Path(folder), lambda arrays: _Writer(arrays).entry(data, "data"))
+    write_folder(_as_path(folder, "save(data, folder)"), lambda arrays: _Writer(arrays).entry(data, "data"))
 
 
 def load(folder: Folder, check: bool = False) -> Any:
@@ -38,7 +36,7 @@ def load(folder: Folder, check: bool = False) -> Any:
 
     Files and shapes are always checked. `check=True` also reads the edges, to see that every id is in range.
     """
-    folder = Path(folder)
+    folder = _as_path(folder, "load(folder)")
     while True:
         manifest = read_manifest(folder)
         try:
@@ -47,6 +45,12 @@ def load(folder: Folder, check: bool = False) -> Any:
             if read_manifest(folder)["arrays"] == manifest["arrays"]:  # or else a save came in between
                 reason = f"its manifest lacks {error}" if isinstance(error, KeyError) else error
                 raise ValueError(f"{folder} is damaged: {reason}. Save or copy it again") from None
+
+
+def _as_path(folder: Any, usage: str) -> Path:
+    if not isinstance(folder, (str, os.PathLike)):
+        raise TypeError(f"folder must be a path, not a {type(folder).__name__}; call {usage}")
+    return Path(folder)
 
 
 def _parts(value: Any) -> tuple[str, dict[str, Any]] | None:
@@ -69,9 +73,9 @@ def _parts(value: Any) -> tuple[str, dict[str, Any]] | None:
         return "HeteroGraph", parts
     if isinstance(value, Bipartite):
         return "Bipartite", {**_edge_parts(value.topology, value.edge_weight), "edata": value.edata}
-    if isinstance(value, Tensor) and value.layout != torch.strided:
+    if is_sparse(value):
         topology, values = split_sparse(value, "a sparse tensor to save")
-        return "csr" if value.layout == torch.sparse_csr else "csc", _edge_parts(topology, values)
+        return "csc" if getattr(value, "layout", None) == torch.sparse_csc else "csr", _edge_parts(topology, values)
     return None
 
 
@@ -138,7 +142,7 @@ class _Reader:
             relation.edata.update(parts["edata"])
             return relation
         if kind in ("HeteroGraph", "HeteroBatch"):
-            return _hetero(kind, parts)
+            return _hetero(kind, parts, self.check)
         if kind not in ("Graph", "Subgraph", "Batch"):
             raise ValueError(f"its manifest has the unknown type {kind!r}")
         topology, weight = self.edges(parts)
@@ -147,8 +151,8 @@ class _Reader:
         if kind != "Batch":
             graph = Graph.from_topology(topology, weight, parts["ndata"], parts["edata"], parts["gdata"])
             return graph if kind == "Graph" else Subgraph(graph, **parts["origin"])
-        _check_pointers(parts["node_ptr"], "node_ptr", topology.num_dst)
-        _check_pointers(parts["edge_ptr"], "edge_ptr", topology.num_edges)
+        _check_pointers(parts["node_ptr"], "node_ptr", topology.num_dst, self.check)
+        _check_pointers(parts["edge_ptr"], "edge_ptr", topology.num_edges, self.check)
         packed = Batch(topology, weight, parts["node_ptr"], parts["edge_ptr"], {}, {}, {})
         for fields in (packed.ndata, packed.edata, packed.gdata):
             fields.update(parts[fields.name])
@@ -164,13 +168,16 @@ class _Reader:
                 as_edge_values(per_edge, name, len(indices), indices.device)
         topology = Topology(indptr, indices, edge_ids, parts["num_src"])
         if self.check:
-            topology.validated("the graph")
+            if topology.validated("the graph") is not topology and parts["type"] not in ("csr", "csc"):
+                raise ValueError("indices must be sorted within each row")
             if edge_ids is not None:
                 check_range(edge_ids, "edge_ids", len(indices), "edges")
+                if not torch.zeros_like(edge_ids, dtype=torch.bool).index_fill_(0, edge_ids.long(), True).all():
+                    raise ValueError("edge_ids must name each edge once")
         return topology, weight
 
 
-def _hetero(kind: str, parts: dict[str, Any]) -> HeteroGraph:
+def _hetero(kind: str, parts: dict[str, Any], check: bool) -> HeteroGraph:
     relations, num_nodes = parts["relations"], parts["num_nodes"]
     for (src, name, dst), edges in relations.items():
         if (edges.num_src, edges.num_dst) != (num_nodes[src], num_nodes[dst]):
@@ -180,10 +187,12 @@ def _hetero(kind: str, parts: dict[str, Any]) -> HeteroGraph:
         return graph
     for name, totals in (("node_ptr", num_nodes), ("edge_ptr", graph.num_edges)):
         for key, total in totals.items():
-            _check_pointers(parts[name][key], f"{name}[{key!r}]", total)
+            _check_pointers(parts[name][key], f"{name}[{key!r}]", total, check)
     return HeteroBatch(relations, parts["node_ptr"], parts["edge_ptr"], graph.ndata, graph.gdata)
 
 
-def _check_pointers(pointers: Tensor, name: str, total: int) -> None:
+def _check_pointers(pointers: Tensor, name: str, total: int, read_all: bool = False) -> None:
     if pointers.dim() != 1 or pointers.dtype not in INDEX_DTYPES or (int(pointers[0]), int(pointers[-1])) != (0, total):
         raise ValueError(f"{name} must be integers that run from 0 to {total}")
+    if read_all and bool((pointers.diff() < 0).any()):
+        raise ValueError(f"{name} must never fall")

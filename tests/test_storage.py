@@ -277,3 +277,15 @@ def test_a_subgraph_keeps_its_ids(tmp_path):
     sub = gnnpipe.load(tmp_path / "sub")
     assert (sub.node_ids.tolist(), sub.seed_index.tolist()) == ([3, 1, 2], [0, 1, 0, 2])
     assert sub.node_ids[sub.edge_index].equal(graph.edge_index[:, sub.edge_ids])
+
+
+@pytest.mark.parametrize(
+    ("word", "values", "message"),
+    [("node_ptr", [0, 9, 4], "never fall"), ("edge_ids", [0, 0, 2, 3], "once"), ("indices", [1, 0, 2, 3], "sorted")],
+)
+def test_check_finds_parts_that_disagree(word, values, message, tmp_path):
+    gnnpipe.save(gnnpipe.batch([Graph.from_edges([1, 0], [0, 0])] * 2), tmp_path)
+    path = array_file(tmp_path, word)
+    np.save(path, np.array(values, np.load(path).dtype))
+    with pytest.raises(ValueError, match=message):
+        gnnpipe.load(tmp_path, check=True)

@@ -1,7 +1,6 @@
 """The store behind `connect`."""
 
 import json
-import math
 import os
 import threading
 import time
@@ -17,6 +16,7 @@ from torch import Generator, Tensor
 from gnnpipe.arrays import ArrayLike, as_ids, as_int, as_tensor
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.distributed.addresses import Address, bearer
+from gnnpipe.distributed.exchange import check_timeout
 from gnnpipe.distributed.generators import lending
 from gnnpipe.distributed.service import Limits, Message
 from gnnpipe.distributed.wire import REFUSALS, Ids, decode, encode, unpack_blocks
@@ -72,8 +72,7 @@ class RemoteStore:
             raise ValueError(
                 f"address {address} has no TLS, which only loopback may lack; use {address._replace(tls=True)}"
             )
-        if not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
-            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        check_timeout(timeout)
         self.address, self.timeout, self.retries = address, timeout, as_int(retries, "retries")
         self._arguments = address, token, certificate, timeout, retries, edata
         self._headers = [] if token is None else [(b"authorization", bearer(token).encode())]

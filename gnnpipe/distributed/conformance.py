@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph
+from gnnpipe.raw import take_rows, to_bytes
 from gnnpipe.sampling.stores import is_store, store_blocks
 
 _PARTS = ("indptr", "indices", "src_nodes", "dst_nodes", "edge_ids", "weight")
@@ -149,6 +150,8 @@ class _Check:
                 (name, ids, data[name]) for name in names for ids, data in ((blocks[0].src_nodes, x), (self.seeds, y))
             ]
         for name, ids, rows in found:
-            wanted = ndata[name][ids]
+            wanted = take_rows(ndata[name], ids)
             is_alike = rows.dtype == wanted.dtype and rows.shape == wanted.shape
-            _expect(is_alike and rows.isclose(wanted, 0, 0, True).all(), f"the rows of {name!r} must be the graph's")
+            _expect(
+                is_alike and (to_bytes(rows) == to_bytes(wanted)).all(), f"the rows of {name!r} must be the graph's"
+            )

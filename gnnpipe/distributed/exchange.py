@@ -25,12 +25,16 @@ class Questions(NamedTuple):
     notes: list[int]  # a number from each rank
 
 
+def check_timeout(timeout: float) -> None:
+    if not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
+        raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+
+
 class Exchange:
     """A process group of its own, so that a loader's thread cannot cross the model's collectives."""
 
     def __init__(self, timeout: float) -> None:
-        if not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
-            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        check_timeout(timeout)
         self.rank, self.num_ranks, self.timeout = dist.get_rank(), dist.get_world_size(), timeout
         self.counts = {"collectives": 0, "sent_bytes": 0}
         # It lasts as long as the default group: destroying one just after a collective can deadlock in torch 2.3.

@@ -17,6 +17,7 @@ from gnnpipe.graph import Graph
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.ragged import concatenate_ranges, narrowest, pointers, row_of_entries, row_slices
 from gnnpipe.kernels.shards import pick_in_shard
+from gnnpipe.raw import take_rows
 from gnnpipe.sampling.arguments import as_fanouts, check_flag, check_generator
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import to_block
@@ -68,8 +69,8 @@ class PartitionedStore:
         table, nodes = named_data(self._ndata, name, "name"), self._nodes(nodes, "nodes")
         with self._exchange.turn():
             asked, place = self._ask_owners(f"the rows of {name!r}", nodes)
-            rows = self._exchange.swap(table.index_select(0, asked.ids), asked.received, asked.sent)
-        return rows.index_select(0, place)
+            rows = self._exchange.swap(take_rows(table, asked.ids), asked.received, asked.sent)
+        return take_rows(rows, place)
 
     def sample_multilayer_neighbors(self, seeds: ArrayLike, fanouts: Sequence[int], **options: Any) -> list[Block]:
         """With a sharded topology, the options are `replace`, `exclude`, `generator`, and `prob` as a name."""
@@ -134,7 +135,7 @@ class PartitionedStore:
         weight = [] if edges["weight"] is None else [edges["weight"]]
         tables = [edges["indices"], edges["edge_ids"], *edges["edata"].values(), *weight]
         src, *columns = exchange.swap_columns(
-            [table.index_select(0, positions) for table in tables],
+            [take_rows(table, positions) for table in tables],
             [len(pick) for pick in picks],
             [int(part.sum()) for part in count.split(asked.sent)],
         )
@@ -144,7 +145,7 @@ class PartitionedStore:
         local = to_block(
             Neighbors(src.index_select(0, entries), row_of_entries(indptr, len(src)), entries, ones), seeds
         )
-        edge_ids, *data = (column.index_select(0, local.edge_ids) for column in columns)
+        edge_ids, *data = (take_rows(column, local.edge_ids) for column in columns)
         nodes = local.src_nodes, local.dst_nodes
         block = Block(local.indptr, local.indices, *nodes, edge_ids.long(), data.pop() if weight else None)
         block.edata.update(zip(edges["edata"], data, strict=True))

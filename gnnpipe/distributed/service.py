@@ -15,7 +15,7 @@ from gnnpipe.distributed.generators import restored
 from gnnpipe.distributed.wire import Ids, pack_blocks
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.ragged import row_slices
-from gnnpipe.raw import dtype_name, row_bytes, to_bytes
+from gnnpipe.raw import dtype_name, row_bytes, take_rows, to_bytes
 from gnnpipe.sampling.arguments import as_fanout, as_fanouts, oriented
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import sample_neighbors
@@ -108,7 +108,7 @@ class Service:
     def _features(self, name: Any, nodes: Any) -> Message:
         table, nodes = named_data(self.graph.ndata, name, "name"), self._seeds(nodes, "nodes")
         self._check_reply(len(nodes) * row_bytes(table))
-        return {"rows": table.index_select(0, nodes)}
+        return {"rows": take_rows(table, nodes)}
 
     def _seeds(self, seeds: Any, name: str = "seeds") -> Tensor:
         ids = as_ids(seeds, name)
@@ -168,7 +168,7 @@ def _width(tables: Iterable[Tensor]) -> int:
 
 
 def _gather(tables: Mapping[str, Tensor], ids: Tensor) -> dict[str, Tensor]:
-    return {name: table.index_select(0, ids) for name, table in tables.items()}
+    return {name: take_rows(table, ids) for name, table in tables.items()}
 
 
 def _describe(graph: Graph) -> Message:

@@ -13,6 +13,8 @@ from gnnpipe.arrays import as_int
 from gnnpipe.folders import Stream, new_folder, rows_per_chunk
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.ragged import concatenate_ranges, pointers, row_slices
+from gnnpipe.raw import take_rows
+from gnnpipe.sparse import is_sparse
 from gnnpipe.storage import Folder, load, save
 
 TOPOLOGIES = ("replicated", "sharded")
@@ -53,8 +55,11 @@ def as_cpu_graph(graph: Any) -> Graph:
     """From a Graph, a sparse tensor or the folder that one was saved to."""
     if isinstance(graph, (str, os.PathLike)):
         graph = load(graph)
-    if not isinstance(graph, (Graph, Tensor)):
-        raise TypeError(f"the graph must be a Graph, or the folder that one was saved to, not a {type(graph).__name__}")
+    if not (isinstance(graph, Graph) or is_sparse(graph)):
+        raise TypeError(
+            f"the graph must be a Graph, a sparse tensor or the folder that one was saved to, "
+            f"not a {type(graph).__name__}"
+        )
     result = graph if isinstance(graph, Graph) else Graph(graph)
     if result.device.type != "cpu":
         raise ValueError(f"the graph is on {result.device}, but a store holds it on the CPU; move it with .to('cpu')")
@@ -106,7 +111,7 @@ class _Shard:
     def per_node(self, table: Tensor) -> Stream:
         steps = self.ownership.nodes(self.rank, min(rows_per_chunk(table), _IDS_PER_STEP))
         shape = (self.ownership.count(self.rank), *table.shape[1:])
-        return Stream(table.dtype, shape, (table.index_select(0, nodes) for nodes in steps))
+        return Stream(table.dtype, shape, (take_rows(table, nodes) for nodes in steps))
 
     def edges(self) -> dict[str, Any]:
         """Everything per edge is in the order of `indices`, which hold global ids."""
@@ -115,7 +120,7 @@ class _Shard:
 
         def per_edge(table: Tensor) -> Stream:
             steps = self._positions(min(rows_per_chunk(table), _IDS_PER_STEP))
-            chunks = (table.index_select(0, whole.ids_at(positions)) for positions in steps)
+            chunks = (take_rows(table, whole.ids_at(positions)) for positions in steps)
             return Stream(table.dtype, (total, *table.shape[1:]), chunks)
 
         def ids(bound: int, chunks: Iterator[Tensor], size: int = total) -> Stream:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from gnnpipe.block import Block
 from gnnpipe.mapping import Array
-from gnnpipe.raw import count_bytes, dtype_name, from_bytes, named_dtype, to_bytes
+from gnnpipe.raw import count_bytes, dtype_name, from_bytes, named_dtype, take_rows, to_bytes
 from gnnpipe.sampling.temporal import TemporalBlock
 
 _MAGIC = b"GNP1"
@@ -129,7 +129,7 @@ def pack_blocks(blocks: Sequence[Block], num_nodes: int, num_edges: int, edata: 
             "indices": Ids(block.indices, block.num_src),
             "edge_ids": Ids(block.edge_ids, num_edges),
             "weight": block.edge_weight,
-            "edata": {name: table.index_select(0, block.edge_ids) for name, table in edata.items()},
+            "edata": {name: take_rows(table, block.edge_ids) for name, table in edata.items()},
         }
         for block in blocks
     ]

@@ -23,6 +23,7 @@ def make_graph(num_nodes=300, num_edges=3000, weighted=True):
 
     src, dst = (rand(num_edges) * num_nodes).long(), (rand(num_edges) ** 2 * (num_nodes - 5)).long()
     ndata = {"x": rand(num_nodes, 3).bfloat16(), "y": torch.arange(num_nodes), "flag": rand(num_nodes) < 0.5}
+    ndata["count"] = torch.arange(num_nodes).to(torch.uint16)
     edata = {"p": rand(num_edges).round(decimals=1), "time": (rand(num_edges) * 100).to(torch.int16)}
     return Graph.from_edges(src, dst, num_nodes, rand(num_edges) if weighted else None, ndata, edata)
 

@@ -107,9 +107,11 @@ def prefetching_keeps_the_order(folder, rank):
 def links_are_hidden_from_their_blocks(folder, rank):
     pairs = GRAPH.edge_index[:, :90]
     for store in both(folder):
-        loader = gnnpipe.LinkLoader(store, pairs, [-1], negatives=0, batch_size=10, distributed=True, num_threads=1)
+        loader = gnnpipe.LinkLoader(store, pairs, [-1], negatives=2, batch_size=10, distributed=True, num_threads=1)
         for batch in loader:
             (block,), (src, dst) = batch.blocks, batch.blocks[0].dst_nodes[batch.pairs]
+            assert len(src) == 3 * len(batch.index)
+            assert GRAPH.count_edges(src, dst).bool().equal(batch.y.bool())
             allowed = torch.ones(GRAPH.num_edges, dtype=torch.bool)
             allowed[GRAPH.find_edges(torch.cat([src, dst]), torch.cat([dst, src]))] = False
             check_blocks([block], block.dst_nodes, [-1], GRAPH.edge_index, GRAPH.num_nodes, allowed)
