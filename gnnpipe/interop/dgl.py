@@ -121,5 +121,6 @@ def to_dgl(graph: Any, weight: str = "weight") -> Any:
             made.set_batch_num_nodes({kind: ptr.diff() for kind, ptr in typed(graph.node_ptr).items()})
             made.set_batch_num_edges({key: ptr.diff() for key, ptr in typed(graph.edge_ptr, _EDGE).items()})
     for key, part in relations.items():
-        made.edges[key].data.update(edge_data(part, weight, {dgl.EID: part.edge_ids} if made.is_block else {}))
+        # As in DGL's own blocks, these ids take the place of any that the graph has kept from a parent.
+        made.edges[key].data.update(edge_data(part, weight, {}) | ({dgl.EID: part.edge_ids} if made.is_block else {}))
     return made

@@ -17,6 +17,7 @@ from gnnpipe.interop.parts import as_validated, check_pointers, edge_data, graph
 from gnnpipe.interop.pyg_stores import PLAIN, count_nodes, label, read_edges, stores_of
 from gnnpipe.joining import join_fields, join_weights, pointers_of
 from gnnpipe.kernels.ragged import row_of_entries
+from gnnpipe.sampling.stores import as_names
 
 Names = Sequence[str] | None
 
@@ -59,7 +60,9 @@ def from_pyg(
     from torch_geometric.data import Batch as PygBatch
     from torch_geometric.data import Data, HeteroData
 
-    choice = _Choice(_as_names(ndata, "ndata"), _as_names(edata, "edata"), _as_names(gdata, "gdata"), weight)
+    for argument, names in (("ndata", ndata), ("edata", edata), ("gdata", gdata)):
+        as_names(() if names is None else names, argument)
+    choice = _Choice(ndata, edata, gdata, weight)
     if isinstance(data, PygBatch):
         parts = _read(data, "data", choice, is_batch=True)
         if PLAIN in parts.edges:
@@ -69,17 +72,13 @@ def from_pyg(
         return _as_graph(_read(data, "data", choice), "data")
     if not (isinstance(data, Iterable) or hasattr(data, "__len__")) or isinstance(data, (Tensor, Mapping, str)):
         raise TypeError(f"data must be PyG's Data or HeteroData, or a data set of them, not a {type(data).__name__}")
-    items = data if isinstance(data, Iterable) else (data[i] for i in range(len(data)))
+    items = list(data) if isinstance(data, Iterable) else [data[i] for i in range(len(data))]
+    if any(isinstance(item, PygBatch) for item in items):  # each adds its graphs, as in `batch`
+        return batch([from_pyg(item, *choice) for item in items])
     graphs = [_read(item, f"data[{i}]", choice) for i, item in enumerate(items)]
     if graphs and all(PLAIN in parts.edges for parts in graphs):
         return _pack_all(graphs)
     return batch([_as_graph(parts, f"data[{i}]") for i, parts in enumerate(graphs)])
-
-
-def _as_names(names: Any, argument: str) -> Names:
-    if names is not None and not (isinstance(names, (list, tuple)) and all(isinstance(name, str) for name in names)):
-        raise TypeError(f'{argument} must be a list of attribute names, such as ["x"], not {names!r}')
-    return names
 
 
 def _read(data: Any, name: str, choice: _Choice, is_batch: bool = False) -> _Parts:

@@ -41,17 +41,27 @@ def read_edges(store: Any, name: str) -> tuple[Tensor, Tensor | None]:
     """[2, num_edges] (src, dst), not checked for range, and the values if they come from a weighted `adj_t`."""
     listed = as_edge_index(store["edge_index"], f"{name}.edge_index") if "edge_index" in store else None
     if "adj_t" in store:
-        adj_t = store["adj_t"]
-        # PyG's is [dst, src] in every layout.
-        edges = as_validated(adj_t.to_sparse_csr() if isinstance(adj_t, Tensor) else adj_t, f"{name}.adj_t")
-        if listed is not None and not listed.to(edges.edge_index).equal(edges.edge_index):
+        pairs, values = _read_adj_t(store["adj_t"], f"{name}.adj_t")
+        if listed is not None and not listed.to(pairs).equal(pairs):
             raise ValueError(f"{name} has an edge_index and an adj_t that differ in their edges or order; delete one")
-        return edges.edge_index, edges.edge_weight
+        return pairs, values
     if listed is not None:
         return listed, None
     if "adj" in store:
         raise ValueError(f"{name} has its edges in adj; give it an edge_index, or the transposed matrix as adj_t")
     return torch.empty(2, 0, dtype=torch.int64, device=next(map(_device, store.values()), None)), None
+
+
+def _read_adj_t(adj_t: Any, name: str) -> tuple[Tensor, Tensor | None]:
+    """PyG's is [dst, src] in every layout. The edges keep the order of its entries, which its edge data have."""
+    layout = adj_t.layout if isinstance(adj_t, Tensor) else torch.sparse_csr
+    if layout == torch.sparse_coo and not adj_t.is_coalesced():
+        raise ValueError(
+            f"{name} is not coalesced, and reading it would reorder its edges and merge parallel ones; "
+            "give an edge_index instead, or call .coalesce() if no edge data depend on the order"
+        )
+    edges = as_validated(adj_t if layout in (torch.sparse_csr, torch.sparse_csc) else adj_t.to_sparse_csr(), name)
+    return edges.edge_index.flip(0) if layout == torch.sparse_csc else edges.edge_index, edges.edge_weight
 
 
 def as_edge_index(value: Any, name: str) -> Tensor:

@@ -7,6 +7,9 @@ import torch
 from gnnpipe.graph import Graph
 from gnnpipe.interop.parts import as_validated
 
+# torch can hold these dtypes, but not compute with them.
+_SIGNED = {"uint16": "int32", "uint32": "int64", "uint64": "float64"}
+
 
 def from_scipy(matrix: Any, rows: str = "src") -> Graph:
     """The graph with an edge for each stored entry, whose value is its weight.
@@ -29,7 +32,7 @@ def from_scipy(matrix: Any, rows: str = "src") -> Graph:
     entries = matrix.tocoo()
     src, dst = (entries.row, entries.col) if rows == "src" else (entries.col, entries.row)
     # SciPy reorders and merges a matrix's arrays in place, so they are never shared with it.
-    weight = None if (entries.data == 1).all() else entries.data.copy()
+    weight = None if (entries.data == 1).all() else entries.data.astype(_SIGNED.get(entries.dtype.name, entries.dtype))
     return Graph.from_edges(src, dst, matrix.shape[0], weight)
 
 

@@ -153,3 +153,9 @@ def crossing_batch():
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_blocks_of_a_subgraph_have_their_own_edge_ids():
+    part = dgl.edge_subgraph(dgl.graph(([0, 1, 2], [1, 2, 0])), [2, 1], relabel_nodes=False)
+    (ours,) = to_dgl(gnnpipe.sample_blocks(from_dgl(part), [0], [-1]))
+    assert (part.edata[dgl.EID].tolist(), ours.edata[dgl.EID].tolist()) == ([2, 1], [0])

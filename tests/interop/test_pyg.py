@@ -192,7 +192,7 @@ def crossing_batch():
         (lambda: from_pyg(ONE_WAY), TypeError, "not a Tensor"),
         (lambda: from_pyg([]), ValueError, "empty"),
         (lambda: from_pyg([small(), 4]), TypeError, r"data\[1\]"),
-        (lambda: from_pyg(small(), ndata="x"), TypeError, "list of attribute names"),
+        (lambda: from_pyg(small(), ndata="x"), TypeError, "ndata must be a list of names"),
         (lambda: from_pyg(small(), ndata=["x"]), ValueError, "ndata names 'x'"),
         (lambda: from_pyg(small(), weight="w"), ValueError, "weight names 'w'"),
         (lambda: from_pyg(small(name="a"), gdata=["name"]), TypeError, "data.name"),
@@ -208,3 +208,23 @@ def crossing_batch():
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_batches_in_a_list_each_add_their_graphs():
+    members = [Data(x=torch.rand(n, 1), edge_index=ONE_WAY, y=torch.tensor([n])) for n in range(3, 8)]
+    packed = from_pyg(pyg.loader.DataLoader(members, batch_size=2), ndata=["x"], gdata=["y"])
+    assert contents(packed) == contents(from_pyg(members, ndata=["x"], gdata=["y"]))
+    assert packed.node_ptr.diff().tolist() == [3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr, torch.sparse_csc])
+def test_edge_data_pair_with_the_entries_of_adj_t(layout):
+    adj_t = torch.tensor([[0, 1.0, 2], [3, 0, 0], [4, 5, 0]]).to_sparse(layout=layout)
+    graph = from_pyg(Data(adj_t=adj_t, num_nodes=3, e=adj_t.values()), edata=["e"])
+    assert graph.adj_with(graph.edata["e"]).to_dense().equal(adj_t.to_dense())
+
+
+def test_parallel_edges_of_adj_t_are_never_merged():
+    adj_t = torch.sparse_coo_tensor([[0, 0], [1, 1]], [1.0, 2.0], (2, 2), check_invariants=True)
+    with pytest.raises(ValueError, match="adj_t is not coalesced"):
+        from_pyg(Data(adj_t=adj_t, num_nodes=2))

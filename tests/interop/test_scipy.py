@@ -68,3 +68,9 @@ def test_scipy_writing_in_place_changes_no_graph():
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])
+def test_unsigned_counts_are_usable_weights(dtype):
+    graph = from_scipy(sparse.csr_array(ONE_WAY.astype(dtype)))
+    assert to_scipy(graph).toarray().tolist() == ONE_WAY.tolist()

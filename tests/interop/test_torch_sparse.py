@@ -114,3 +114,11 @@ def test_torch_scatter_agrees_with_pool(reduce):
     pooled = packed.pool(X - 20, reduce)
     torch.testing.assert_close(pooled, torch_scatter.segment_csr(X - 20, packed.node_ptr, reduce=reduce))
     torch.testing.assert_close(pooled, torch_scatter.scatter(X - 20, packed.graph_index, 0, dim_size=4, reduce=reduce))
+
+
+def test_it_is_saved_and_partitioned(tmp_path):
+    graph = gnnpipe.Graph.from_edges([2, 0, 2], [1, 0, 1], weight=[1.0, 2.0, 3.0])
+    gnnpipe.save(to_torch_sparse(graph), tmp_path / "saved")
+    gnnpipe.distributed.partition(to_torch_sparse(graph), tmp_path / "shards", 2)
+    for adj in (gnnpipe.load(tmp_path / "saved"), gnnpipe.load(tmp_path / "shards" / "topology")["graph"].adj):
+        assert (adj.layout, adj.values().tolist()) == (torch.sparse_csr, [2, 1, 3])
