@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_tensor, check_rows
+from gnnpipe.arrays import ArrayLike, as_tensor, check_rows, gatherable
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.reduction import transpose_rows
 from gnnpipe.record import Record, derived
@@ -19,6 +19,14 @@ class Adjacency(Record):
     def __init__(self, topology: Topology, edge_weight: Tensor | None) -> None:
         self.topology = topology
         self.edge_weight = edge_weight  # [num_edges]; None on an unweighted graph
+
+    @property
+    def num_src(self) -> int:
+        return self.topology.num_src
+
+    @property
+    def num_dst(self) -> int:
+        return self.topology.num_dst
 
     @property
     def num_edges(self) -> int:
@@ -57,7 +65,7 @@ class Adjacency(Record):
 
     def adj_with(self, values: ArrayLike) -> Tensor:
         """`adj` with other values, which pair with `edge_index`. Gradients flow back to them."""
-        tensor = as_tensor(values, "values", self.device)
+        tensor = gatherable(as_tensor(values, "values", self.device), "values")
         check_rows(tensor, "values", self.num_edges, "edges")
         return make_csr(self.topology, self.topology.by_position(tensor))
 
@@ -69,7 +77,7 @@ def as_adjacency(graph: Any, name: str) -> Adjacency:
     topology, values = split_sparse(graph, name)
     is_one_number = values.stride(0) == 0 or values.shape[0] == 0
     is_unweighted = is_one_number and not values.requires_grad and values.dtype == torch.get_default_dtype()
-    return Adjacency(topology, None if is_unweighted and values[:1].tolist() in ([], [1]) else values)
+    return Adjacency(topology, None if is_unweighted and values[:1].tolist() in ([], [1]) else gatherable(values, name))
 
 
 def check_square(topology: Topology, name: str) -> None:

@@ -13,6 +13,7 @@ from gnnpipe.mapping import Array, map_again
 ArrayLike = Any
 
 INDEX_DTYPES = (torch.int32, torch.int64)
+_WIDE_UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
 
 
 def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
@@ -39,6 +40,16 @@ def _shareable(array: Array) -> Array:
         if writable is not None:
             return writable
     return array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def gatherable(values: Tensor, name: str) -> Tensor:
+    """torch cannot gather single unsigned numbers wider than a byte, so a vector of them becomes int64."""
+    if values.dtype not in _WIDE_UNSIGNED or values.dim() > 1:
+        return values
+    signed = values.long()
+    if bool((signed < 0).any()):
+        raise ValueError(f"{name} holds a number that does not fit int64; keep its bits with a view as int64")
+    return signed
 
 
 def as_integers(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
@@ -92,7 +103,7 @@ def as_edge_values(value: ArrayLike, name: str, num_edges: int, device: torch.de
     values = as_tensor(value, name, device)
     if values.shape != (num_edges,):
         raise ValueError(f"{name} has shape {list(values.shape)}, but needs one number per edge: [{num_edges}]")
-    return values
+    return gatherable(values, name)
 
 
 def as_int(value: Any, name: str, minimum: int = 0) -> int:

@@ -193,6 +193,6 @@ def pack_edges(
     packed = Batch(topology, None if weight is None else weight[order], node_ptr, edge_ptr, {}, {}, {})
     packed.ndata.update(ndata or {})
     packed.edata.update(edata or {})
-    packed.edata.update({key: data[order] for key, data in packed.edata.items()})
+    packed.edata.update({key: data.index_select(0, order) for key, data in packed.edata.items()})
     packed.gdata.update(gdata or {})
     return packed

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
@@ -41,6 +42,9 @@ class Block(Adjacency):
         self.edge_ids = edge_ids
         self._edata: dict[str, Tensor] = {}
         self._ungathered = dict(graph_edata) if graph_edata else {}
+        # Whether a gradient flows must not depend on who happens to read it first.
+        if graph_edata and any(data.requires_grad for data in graph_edata.values()):
+            self._gather()
 
     @property
     def indptr(self) -> Tensor:
@@ -51,19 +55,16 @@ class Block(Adjacency):
         return self.topology.indices
 
     @property
-    def num_src(self) -> int:
-        return self.topology.num_src
-
-    @property
-    def num_dst(self) -> int:
-        return self.topology.num_dst
-
-    @property
     def edata(self) -> dict[str, Tensor]:
         """The graph's edge data for this block's edges."""
+        if self._ungathered:
+            with torch.inference_mode(self.edge_ids.is_inference()):
+                self._gather()
+        return self._edata
+
+    def _gather(self) -> None:
         self._edata.update({key: data.index_select(0, self.edge_ids) for key, data in self._ungathered.items()})
         self._ungathered = {}
-        return self._edata
 
     def __getstate__(self) -> dict[str, Any]:
         # A block that travels takes its own rows along, not the whole graph's.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_tensor, check_rows
+from gnnpipe.arrays import ArrayLike, as_tensor, check_rows, gatherable
 
 _ROW_KINDS = {"ndata": "nodes", "edata": "edges", "gdata": "graphs"}
 
@@ -35,7 +35,7 @@ class Fields(dict[str, Tensor]):
         if not isinstance(key, str):
             raise TypeError(f"the keys of {self.name} must be strings, not {key!r}")
         label = f"{self.name}[{key!r}]"
-        tensor = as_tensor(value, label, self.device)
+        tensor = gatherable(as_tensor(value, label, self.device), label)
         if self.rows is not None:
             check_rows(tensor, label, self.rows, _ROW_KINDS[self.name])
         dict.__setitem__(self, key, tensor)

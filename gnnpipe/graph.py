@@ -89,17 +89,11 @@ class Graph(Adjacency):
         >>> Graph.from_edges([0, 1, 0], [1, 0, 1]).find_edges([1, 1, 0], [0, 1, 1]).tolist()
         [1, 0, 2]
         """
-        return self.topology.ids_at(self.topology.positions_between(*self._node_pairs(src, dst)))
+        return self.topology.find_edges(*pairs_in(self, src, dst))
 
     def count_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:
         """How many edges `src[i] -> dst[i]` there are, for each `i`."""
-        return self.topology.locate(*self._node_pairs(src, dst))[1].long()
-
-    def _node_pairs(self, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, Tensor]:
-        src, dst = as_pairs(src, dst, self.device)
-        check_range(src, "src", self.num_nodes)
-        check_range(dst, "dst", self.num_nodes)
-        return src, dst
+        return self.topology.count_edges(*pairs_in(self, src, dst))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._summary())})"
@@ -127,6 +121,14 @@ def as_pairs(src: ArrayLike, dst: ArrayLike, device: torch.device | None = None)
     if len(sources) != len(destinations):
         raise ValueError(f"src and dst must have one length, but have {len(sources)} and {len(destinations)} ids")
     return sources, destinations
+
+
+def pairs_in(graph: Adjacency, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, Tensor]:
+    """`as_pairs`, of the graph's nodes."""
+    src, dst = as_pairs(src, dst, graph.device)
+    check_range(src, "src", graph.num_src)
+    check_range(dst, "dst", graph.num_dst)
+    return src, dst
 
 
 def count_nodes(src: Tensor, dst: Tensor, ndata: Mapping[str, Tensor]) -> int:

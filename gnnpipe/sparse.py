@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.arrays import INDEX_DTYPES
+from gnnpipe.kernels.pairs import locate_pairs
 from gnnpipe.topology import Topology
 
 
@@ -55,6 +56,8 @@ def _foreign_to_native(adj: Any, name: str) -> Tensor:
     if "torch_sparse" in libraries:
         indptr, indices, values = adj.csr()
         return make_csr(Topology(indptr, indices, None, adj.size(1)), values)
+    if "gnnpipe" in libraries and hasattr(adj, "relations"):
+        raise TypeError(f"{name} must have a single relation, but is a {type(adj).__name__}; pick one, as in x['buys']")
     converters = {"dgl": "from_dgl", "torch_geometric": "from_pyg", "scipy": "from_scipy"}
     way_out = next((f"gnnpipe.interop.{converters[library]}" for library in libraries & converters.keys()), None)
     raise TypeError(
@@ -96,15 +99,11 @@ class _DifferentiableCsr(torch.autograd.Function):
             return grad[topology.rows(), topology.indices], None
         if grad.layout != torch.sparse_csr:
             grad = grad.to_sparse_csr()
-        entries = Topology(grad.crow_indices(), grad.col_indices(), None, topology.num_src)
-        values = grad.values()
-        if entries.indptr.equal(topology.indptr.to(entries.indptr)) and entries.indices.equal(
-            topology.indices.to(entries.indices)
-        ):
+        indptr, indices, values = grad.crow_indices(), grad.col_indices(), grad.values()
+        if indptr.equal(topology.indptr.to(indptr)) and indices.equal(topology.indices.to(indices)):
             return values, None
-        position, count = entries.locate(topology.indices, topology.rows())
-        padded = torch.cat([values, values.new_zeros(1, *values.shape[1:])])
-        return padded[position.where(count > 0, len(values))], None
+        edges, position, _ = locate_pairs(indptr, indices, topology.indices, topology.rows())
+        return values.new_zeros(topology.num_edges, *values.shape[1:]).index_copy(0, edges, values[position]), None
 
 
 # torch announces, once per process, that CSR support is in beta. Let that happen here, unheard.

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from gnnpipe.arrays import check_range
 from gnnpipe.kernels.edges import compress_edges, in_order
-from gnnpipe.kernels.ragged import concatenate_ranges, count_below, pointers, row_of_entries, row_slices
+from gnnpipe.kernels.pairs import edges_between, locate_pairs
+from gnnpipe.kernels.ragged import pointers, row_of_entries
 from gnnpipe.memory import large_empty
 
 
@@ -64,7 +65,7 @@ class Topology:
         may_follow = torch.ones(self.num_edges + 1, dtype=torch.bool, device=indices.device)
         torch.ge(indices[1:], indices[:-1], out=may_follow[1:-1])
         if may_follow.index_fill_(0, indptr.long(), True).all():
-            return self
+            return self.moved(Tensor.contiguous)  # as a sparse tensor's index arrays must be
         return self._rebuilt(indices, self.rows(), self.num_src, self.num_dst)
 
     def rows(self) -> Tensor:
@@ -100,15 +101,14 @@ class Topology:
         """Every edge turned around, under the same id."""
         return self._rebuilt(self.rows(), self.indices, self.num_dst, self.num_src)
 
-    def locate(self, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
-        """For each pair, the first position of its edges and their number. Needs sorted rows."""
-        start, degree = row_slices(self.indptr, dst.repeat(2))
-        before, through = count_below(self.indices, start, degree, torch.cat([src, src + 1])).view(2, len(src))
-        return start[: len(src)] + before, through - before
+    def find_edges(self, src: Tensor, dst: Tensor) -> Tensor:
+        """The ids of all edges `src[i] -> dst[i]`, pair by pair. Needs sorted rows."""
+        return edges_between(self.indptr, self.indices, self.edge_ids, src, dst)[1]
 
-    def positions_between(self, src: Tensor, dst: Tensor) -> Tensor:
-        """The positions of all edges `src[i] -> dst[i]`, pair by pair. Needs sorted rows."""
-        return concatenate_ranges(*self.locate(src, dst))[1]
+    def count_edges(self, src: Tensor, dst: Tensor) -> Tensor:
+        """How many edges `src[i] -> dst[i]` there are, as int64. Needs sorted rows."""
+        pairs, _, count = locate_pairs(self.indptr, self.indices, src, dst)
+        return pairs.new_zeros(len(src)).scatter_(0, pairs, count.long())
 
     def moved(self, move: Callable[[Tensor], Tensor]) -> "Topology":
         indices = move(self.indices)

@@ -36,7 +36,7 @@ def add_reverse_edges(graph: AnyGraph, only_missing: bool = True) -> AnyGraph:
         topology = graph.topology
         first, group = _parallel_groups(topology)
         rank = topology.by_id(torch.arange(len(group), device=graph.device) - first[group])
-        mirrored = rank >= topology.locate(dst, src)[1]
+        mirrored = rank >= topology.count_edges(dst, src)
     copies = mirrored.nonzero().view(-1)
     origin = torch.cat([torch.arange(graph.num_edges, device=graph.device), copies])
     return _with_edges(
@@ -44,7 +44,7 @@ def add_reverse_edges(graph: AnyGraph, only_missing: bool = True) -> AnyGraph:
         torch.cat([src, dst[copies]]),
         torch.cat([dst, src[copies]]),
         None if graph.edge_weight is None else graph.edge_weight[origin],
-        {key: data[origin] for key, data in graph.edata.items()},
+        {key: data.index_select(0, origin) for key, data in graph.edata.items()},
     )
 
 
@@ -112,7 +112,7 @@ def merge_parallel_edges(graph: AnyGraph, weight: str = "sum", edata: Mapping[st
 
 def _merged(data: Tensor, kept: Tensor, new_id: Tensor, reduce: str) -> Tensor:
     if reduce == "first":
-        return data[kept]
+        return data.index_select(0, kept)
     is_whole = not (data.is_floating_point() or data.is_complex())
     if is_whole and reduce in ("sum", "mean"):  # as torch.sum does, widen what would wrap or round
         data = data.long() if reduce == "sum" else data.double()

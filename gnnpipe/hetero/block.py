@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.block import Block
-from gnnpipe.hetero.names import Relation, find_relation
+from gnnpipe.hetero.names import Relation, find_relation, has_relation
 from gnnpipe.kernels.ragged import ramps
 from gnnpipe.record import Record, derived
 
@@ -86,6 +86,9 @@ class HeteroBlock(Record):
             with torch.inference_mode(self._indices.is_inference()):
                 self._cut(self._in_turn[first : first + size])
         return self._blocks[relation]
+
+    def __contains__(self, relation: object) -> bool:
+        return has_relation(relation, self._places)
 
     def __iter__(self) -> Iterator[Relation]:
         return iter(self._places)

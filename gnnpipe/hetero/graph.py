@@ -10,9 +10,9 @@ from torch import Tensor
 from gnnpipe.adjacency import Adjacency, as_adjacency
 from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_device, check_range
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
-from gnnpipe.graph import Data, as_pairs, count_nodes
+from gnnpipe.graph import Data, count_nodes, pairs_in
 from gnnpipe.hetero.fused import Fused
-from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation, find_relation, naming
+from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation, find_relation, has_relation, naming
 from gnnpipe.record import Record, derived
 from gnnpipe.topology import Topology
 
@@ -30,20 +30,9 @@ class Bipartite(Adjacency):
         self.topology, self.edge_weight = topology, weight
         self.edata = Fields("edata", topology.num_edges, topology.indices.device, edata)
 
-    @property
-    def num_src(self) -> int:
-        return self.topology.num_src
-
-    @property
-    def num_dst(self) -> int:
-        return self.topology.num_dst
-
     def find_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:
         """The ids of all edges `src[i] -> dst[i]`, pair by pair: every parallel copy, and none for a non-edge."""
-        src, dst = as_pairs(src, dst, self.device)
-        check_range(src, "src", self.num_src)
-        check_range(dst, "dst", self.num_dst)
-        return self.topology.ids_at(self.topology.positions_between(src, dst))
+        return self.topology.find_edges(*pairs_in(self, src, dst))
 
     def __repr__(self) -> str:
         data = f", edata={list(self.edata)}" if self.edata else ""
@@ -190,7 +179,7 @@ class HeteroGraph(Record):
         return self._relations[find_relation(relation, self._relations, "the index")]
 
     def __contains__(self, relation: object) -> bool:
-        return relation in self._relations or any(relation == name for _, name, _ in self._relations)
+        return has_relation(relation, self._relations)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._summary())})"

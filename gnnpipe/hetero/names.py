@@ -29,6 +29,10 @@ def find_relation(key: Any, relations: Collection[Relation], name: str) -> Relat
     raise ValueError(f"{name} names {key!r}, which is no relation; there are {_brief.repr(list(relations))}")
 
 
+def has_relation(key: Any, relations: Collection[Relation]) -> bool:
+    return key in relations or any(key == name for _, name, _ in relations)
+
+
 def by_relation(values: Any, relations: Collection[Relation], name: str) -> dict[Relation, Any]:
     """A user's dict, with each key spelt out in full."""
     _check_mapping(values, name, "relation", relations)

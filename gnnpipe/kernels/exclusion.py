@@ -17,7 +17,7 @@ class Exclusion(NamedTuple):
 def make_exclusion(indptr: Tensor, positions: Tensor) -> Exclusion:
     ordered = positions.to(indptr.dtype).sort()[0]
     positions = ordered.masked_select(ordered.diff(1, 0, ordered.new_full([1], -1)) != 0)
-    rows = torch.searchsorted(indptr, positions, right=True) - 1
+    rows = torch.searchsorted(indptr.contiguous(), positions, right=True) - 1
     owners = torch.zeros([64 << bit_length(positions.size(0))], dtype=torch.uint8, device=indptr.device)
     return Exclusion(positions, owners.index_fill_(0, rows & (owners.size(0) - 1), 1))
 
@@ -34,7 +34,7 @@ def find_excluded(exclusion: Exclusion, rows: Tensor, start: Tensor, degree: Ten
 
 
 def list_banned(exclusion: Exclusion | None, rows: Tensor, start: Tensor, degree: Tensor) -> tuple[Tensor, Tensor]:
-    """For each excluded position in one of the ranges: which range, and its offset there."""
+    """For each excluded position in one of the ranges: which range, ascending, and its offset there."""
     if exclusion is None:
         return rows[:0], rows[:0]
     hit, before, held = find_excluded(exclusion, rows, start, degree)
@@ -46,6 +46,9 @@ def list_banned(exclusion: Exclusion | None, rows: Tensor, start: Tensor, degree
 def overwrite_banned(lines: Tensor, ranges: Tensor, banned: tuple[Tensor, Tensor], value: int) -> None:
     """Sets the entries that `list_banned` named in `lines` [m, width], which holds the ascending `ranges`."""
     owners, offsets = banned
+    if owners.size(0) > 4096:  # going over all of them for each run of lines would be quadratic
+        begin, end = int(torch.searchsorted(owners, ranges[0])), int(torch.searchsorted(owners, ranges[-1] + 1))
+        owners, offsets = owners[begin:end], offsets[begin:end]
     if owners.size(0) > 0:
         line = torch.searchsorted(ranges, owners).clamp_max_(ranges.size(0) - 1)
         here = ranges.index_select(0, line) == owners

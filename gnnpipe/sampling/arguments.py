@@ -1,7 +1,6 @@
 """The checks that all samplers share."""
 
-import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,8 +9,8 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
 from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, check_range
+from gnnpipe.sampling.kept import Kept
 from gnnpipe.topology import Topology
-from gnnpipe.watch import Watch
 
 # With replacement the fanout alone sets a row's size, so a slip such as sys.maxsize must not get through.
 MAX_FANOUT_WITH_REPLACEMENT = 2**20
@@ -27,17 +26,24 @@ def as_fanout(fanout: Any, name: str = "fanout", replace: bool = False) -> int:
     return count if count < 2**62 else -1
 
 
-def as_fanouts(fanouts: Any, replace: bool = False) -> list[int]:
-    if not hasattr(fanouts, "__iter__") or isinstance(fanouts, (str, dict)):
-        raise TypeError(f"fanouts must be a list with an integer per layer, such as [10, 5], not {fanouts!r}")
-    checked = [as_fanout(fanout, f"fanouts[{layer}]", replace) for layer, fanout in enumerate(fanouts)]
-    if not checked:
+def per_layer(fanouts: Any) -> list[Any]:
+    """The items of `fanouts`, unchecked."""
+    if type(fanouts) is not list:
+        is_ordered = isinstance(fanouts, Iterable) and not isinstance(fanouts, (str, Mapping, set, frozenset))
+        if not is_ordered or getattr(fanouts, "ndim", 1) == 0:
+            raise TypeError(f"fanouts must be a list with an integer per layer, such as [10, 5], not {fanouts!r:.99}")
+    layers = list(fanouts)
+    if not layers:
         raise ValueError("fanouts is empty; it needs an integer per layer, such as [10, 5]")
-    return checked
+    return layers
+
+
+def as_fanouts(fanouts: Any, replace: bool = False) -> list[int]:
+    return [as_fanout(fanout, f"fanouts[{layer}]", replace) for layer, fanout in enumerate(per_layer(fanouts))]
 
 
 def check_flag(value: Any, name: str) -> bool:
-    if value not in (True, False):
+    if getattr(value, "ndim", 0) > 0 or value not in (True, False):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
@@ -83,7 +89,7 @@ def oriented(graph: Any, edge_dir: str) -> tuple[Adjacency, Topology]:
     return adjacency, whole_topology(graph).reversed
 
 
-_validated: dict[int, tuple[Topology, Watch, Watch]] = {}
+_validated: Kept[Topology] = Kept(1)
 
 
 def whole_topology(graph: Any) -> Topology:
@@ -91,16 +97,9 @@ def whole_topology(graph: Any) -> Topology:
     if isinstance(graph, Adjacency):
         return graph.topology
     given = as_adjacency(graph, "the graph").topology
-    kept = _validated.get(id(graph))
-    if kept is None:
-        weakref.finalize(graph, _validated.pop, id(graph), None)
-    elif kept[1].is_still(given.indptr) and kept[2].is_still(given.indices):
-        return kept[0]
-    indptr, indices = Watch(given.indptr), Watch(given.indices)
-    # The watched arrays are detached, so they do not keep the sparse tensor alive.
-    topology = Topology(indptr.tensor, indices.tensor, None, given.num_src).validated("the graph")
-    _validated[id(graph)] = topology, indptr, indices
-    return topology
+    arrays = given.indptr, given.indices
+    # Detached arrays do not keep the sparse tensor alive.
+    return _validated.get(graph, arrays, arrays, lambda: given.moved(Tensor.detach).validated("the graph"))
 
 
 @contextmanager

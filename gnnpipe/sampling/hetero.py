@@ -13,7 +13,7 @@ from gnnpipe.hetero.fused import Fused
 from gnnpipe.hetero.names import by_relation, by_type, naming
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.hetero import sample_hetero_layers
-from gnnpipe.sampling.arguments import as_fanout, as_prob, check_flag, check_generator, check_prob
+from gnnpipe.sampling.arguments import as_fanout, as_prob, check_flag, check_generator, check_prob, per_layer
 from gnnpipe.sampling.kept import Kept
 from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.timeline import Run, Timeline, Timing, timeline_of
@@ -88,12 +88,8 @@ def _as_seeds(seeds: Any, num_nodes: Mapping[str, int], device: torch.device) ->
 
 
 def _as_fanouts(fanouts: Any, fused: Fused, replace: bool) -> list[int | dict[Relation, int]]:
-    if not hasattr(fanouts, "__iter__") or isinstance(fanouts, (str, Mapping)):
-        raise TypeError(
-            f"fanouts must be a list with an integer, or a dict by relation, per layer, not {fanouts!r:.99}"
-        )
     checked: list[int | dict[Relation, int]] = []
-    for layer, fanout in enumerate(fanouts):
+    for layer, fanout in enumerate(per_layer(fanouts)):
         name = f"fanouts[{layer}]"
         if isinstance(fanout, Mapping):
             counts = by_relation(fanout, fused.turn, name)
@@ -101,8 +97,6 @@ def _as_fanouts(fanouts: Any, fused: Fused, replace: bool) -> list[int | dict[Re
             checked.append({key: as_fanout(count, f"{name}[{key}]", replace) for key, count in counts.items()})
         else:
             checked.append(as_fanout(fanout, name, replace))
-    if not checked:
-        raise ValueError("fanouts is empty; it needs an integer per layer, such as [10, 5]")
     return checked
 
 

@@ -1,18 +1,15 @@
 """Indexes that are built from a user's arrays, and kept while those stay the same."""
 
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
-from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
-from gnnpipe.topology import Topology
 from gnnpipe.watch import Watch
 
 Index = TypeVar("Index")
-
-_KEPT_PER_GRAPH = 3
 
 
 class _Copy:
@@ -26,31 +23,34 @@ class _Copy:
 
 
 class Kept(Generic[Index]):
-    """The last few indexes of each topology, for as long as that lives."""
+    """The last `count` indexes of each graph or topology, for as long as that lives."""
 
-    def __init__(self) -> None:
-        self._entries: WeakKeyDictionary[Topology, list[tuple[list[Any], Index]]] = WeakKeyDictionary()
+    def __init__(self, count: int = 3) -> None:
+        self._count = count
+        self._entries: dict[int, list[tuple[list[Any], Index]]] = {}  # by id, as tensors cannot be compared
         self._building = threading.Lock()
 
     def get(
-        self, topology: Topology, given: Sequence[Any], tensors: Sequence[Tensor | None], build: Callable[[], Index]
+        self, owner: object, given: Sequence[Any], tensors: Sequence[Tensor | None], build: Callable[[], Index]
     ) -> Index:
         """`build()`, which reads `tensors`. Those are what the user's `given` arrays were converted to."""
-        if (index := self._find(topology, tensors)) is not None:
+        if (index := self._find(owner, tensors)) is not None:
             return index
         with self._building:
-            if (index := self._find(topology, tensors)) is not None:
+            if (index := self._find(owner, tensors)) is not None:
                 return index
             watches = [
                 None if tensor is None else Watch(tensor) if isinstance(array, Tensor) else _Copy(tensor)
                 for array, tensor in zip(given, tensors, strict=True)
             ]
             index = build()
-            self._entries[topology] = [(watches, index), *self._entries.get(topology, [])][:_KEPT_PER_GRAPH]
+            if id(owner) not in self._entries:
+                weakref.finalize(owner, self._entries.pop, id(owner), None)
+            self._entries[id(owner)] = [(watches, index), *self._entries.get(id(owner), [])][: self._count]
             return index
 
-    def _find(self, topology: Topology, tensors: Sequence[Tensor | None]) -> Index | None:
-        for watches, index in self._entries.get(topology, ()):
+    def _find(self, owner: object, tensors: Sequence[Tensor | None]) -> Index | None:
+        for watches, index in self._entries.get(id(owner), ()):
             if len(watches) == len(tensors) and all(map(_is_still, watches, tensors)):
                 return index
         return None

@@ -110,7 +110,7 @@ def to_block(found: Neighbors, seeds: ArrayLike) -> Block:
     weight = as_edge_values(found.weight, "found.weight", len(src), device)
     seeds = as_tensor(seeds, "seeds", device)
     dst_nodes = as_ids(seeds, "seeds", mask_of=seeds.numel()).to(torch.int64, copy=True)
-    num_ids = 1 + max([int(ids.max()) for ids in (src, dst_nodes) if len(ids)] + [0])
+    num_ids = min(1 + max([int(ids.max()) for ids in (src, dst_nodes) if len(ids)] + [0]), 2**63 - 1)
     check_range(src, "found.src", num_ids)
     check_range(dst_nodes, "seeds", num_ids)
     check_range(row, "found.row", len(dst_nodes), "seeds")
