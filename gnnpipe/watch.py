@@ -1,5 +1,6 @@
 """Tells whether a user's tensor has changed since an index was built from it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -14,8 +15,9 @@ class Watch:
         # Autograd counts writes, to guard what it saves. It does not for inference tensors.
         self._copy = self.tensor.clone() if tensor.is_inference() else None
         if self._copy is None:
-            with torch.inference_mode(False), torch.enable_grad():
-                self._anchor = _Save.apply(torch.empty(0, requires_grad=True), self.tensor)  # type: ignore[no-untyped-call]
+            # A new thread has grad enabled, and none of the caller's hooks on saved tensors, which skip the count.
+            with ThreadPoolExecutor(1) as pool:
+                self._anchor = pool.submit(_Save.apply, torch.empty(0, requires_grad=True), self.tensor).result()
 
     def is_still(self, tensor: Tensor) -> bool:
         """Whether `tensor` is the watched memory, unchanged."""

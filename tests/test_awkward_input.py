@@ -108,3 +108,26 @@ def test_a_typed_layer_has_the_relations_that_index_it():
     for typed in (graph, layer):
         with pytest.raises(TypeError, match="must have a single relation"):
             gnnpipe.aggregate(typed, torch.ones(1))
+
+
+def test_weighted_walkers_that_crowd_on_a_hub_avoid_excluded_edges(device):
+    # Reading the hub once per walker would take 10**10 steps.
+    src = torch.arange(2, 300_003, device=device)
+    g = Graph.from_edges(src, (src == 300_002).long())
+    prob, is_excluded = torch.ones(len(src), device=device), torch.ones(len(src), dtype=torch.bool, device=device)
+    is_excluded[[33, 34, 299_999]] = False
+    prob[299_999] = 2
+    torch.manual_seed(0)
+    nodes, moved = random_walks(g, [0] * 32_000 + [1], 1, prob=prob, exclude=is_excluded)
+    reached, counts = nodes[:-1, 1].unique(return_counts=True)
+    assert reached.tolist() == [35, 36, 300_001]
+    assert counts.tolist() == pytest.approx([8000, 8000, 16_000], abs=400)
+    assert (nodes[-1].tolist(), moved[-1].tolist()) == ([1, 1], [False])
+
+
+def test_times_that_were_indexed_under_autograd_hooks_do_not_go_stale(device):
+    g, times = Graph.from_edges(on(device, [1, 2]), [0, 0]), on(device, [1, 1])
+    with torch.autograd.graph.save_on_cpu():
+        assert sample_blocks(g, [0], [2], edge_time=times, seed_time=2)[0].num_edges == 2
+    times[0] = 5
+    assert sample_blocks(g, [0], [2], edge_time=times, seed_time=2)[0].edge_ids.tolist() == [1]

@@ -102,13 +102,15 @@ def step_with_options(
     """`step_uniformly`, with weights or excluded edges."""
     num_nodes, num_edges = indptr.size(0) - 1, indices.size(0)
     start, degree = ranges_of(indptr, num_edges, here)
-    if prob is not None and exclusion is None and num_edges > 0:
+    if prob is not None and num_edges > 0:
+        chosen: tuple[Tensor, Tensor] | None = None
         row = torch.arange(here.size(0), device=here.device)
-        rows_start, rows_degree = start, degree
         if int(degree.sum()) > 65536 + 64 * here.size(0):  # walkers crowd on hubs, so read each row once
-            distinct, row = number_nodes(here, row[:0], num_nodes, None)
-            rows_start, rows_degree = ranges_of(indptr, num_edges, distinct)
-        chosen = choose_weighted(rows_start, rows_degree, row, prob, edge_ids, generator)
+            nodes, row = number_nodes(here, row[:0], num_nodes, None)
+            first, count = ranges_of(indptr, num_edges, nodes)
+            chosen = choose_weighted(nodes, first, count, row, prob, edge_ids, exclusion, generator)
+        elif exclusion is None:
+            chosen = choose_weighted(here, start, degree, row, prob, edge_ids, None, generator)
         if chosen is not None:
             went.copy_(chosen[1])
             return gather_neighbors(indices, chosen[0], num_nodes)
