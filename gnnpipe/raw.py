@@ -20,11 +20,12 @@ _DTYPES = {
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def take_rows(table: Tensor, ids: Tensor) -> Tensor:
+def take_rows(table: Tensor, ids: Tensor, out: Tensor | None = None) -> Tensor:
     """`table[ids]`, also of the unsigned dtypes that NumPy arrays bring."""
     if table.dtype in _SIGNED:
-        return table.view(_SIGNED[table.dtype]).index_select(0, ids).view(table.dtype)
-    return table.index_select(0, ids)
+        signed = _SIGNED[table.dtype]
+        return take_rows(table.view(signed), ids, None if out is None else out.view(signed)).view(table.dtype)
+    return table.index_select(0, ids) if out is None else torch.index_select(table, 0, ids, out=out)
 
 
 def dtype_name(dtype: torch.dtype) -> str:

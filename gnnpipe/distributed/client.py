@@ -20,8 +20,10 @@ from gnnpipe.distributed.exchange import check_timeout
 from gnnpipe.distributed.generators import lending
 from gnnpipe.distributed.service import Limits, Message
 from gnnpipe.distributed.wire import REFUSALS, Ids, decode, encode, unpack_blocks
+from gnnpipe.loading.source import store_times
 from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_generator
 from gnnpipe.sampling.stores import as_names, store_seeds
+from gnnpipe.sampling.times import Clock
 from gnnpipe.storage import Folder
 
 Result = TypeVar("Result")
@@ -123,9 +125,12 @@ class RemoteStore:
     def _sample(self, method: str, seeds: ArrayLike, options: Message, **arguments: Any) -> Message:
         generator: Generator = options.pop("generator", None) or torch.default_generator
         check_generator(generator, _CPU)
+        clock = Clock(_CPU)
         for name, value in options.items():
             if name == "exclude" and value is not None:
                 options[name] = as_ids(value, name, mask_of=self.num_edges)
+            elif name in ("edge_time", "node_time", "seed_time"):
+                options[name] = store_times(clock, value, name)
             elif not isinstance(value, (str, int, float, type(None))):
                 options[name] = as_tensor(value, name)
         seeds = self._nodes(seeds, "seeds")

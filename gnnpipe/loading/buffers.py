@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpipe.raw import take_rows
+
 _SMALLEST = 1 << 20  # bytes; below this the allocator reuses memory by itself
 _ALIGNMENT = 64
 _KEPT, _KEPT_BYTES = 3, 1 << 27  # free buffers beyond both of these go back to the system
@@ -29,8 +31,8 @@ class Buffers:
         shape = (ids.shape[0], *rows.shape[1:])
         size = math.prod(shape) * rows.element_size()
         if size < _SMALLEST or not rows.is_cpu or rows.requires_grad:
-            return rows.index_select(0, ids)
-        return torch.index_select(rows, 0, ids, out=self._lend(size).view(rows.dtype).view(shape))
+            return take_rows(rows, ids)
+        return take_rows(rows, ids, self._lend(size).view(rows.dtype).view(shape))
 
     def _lend(self, size: int) -> Tensor:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_tensor, check_rows
+from gnnpipe.arrays import ArrayLike, as_tensor, check_range, check_rows
 from gnnpipe.hetero.names import by_relation, by_type
 from gnnpipe.loading.buffers import Buffers
 
@@ -20,6 +20,7 @@ class Rows:
 
     def __init__(self, value: ArrayLike, name: str, count: int | None, what: str) -> None:
         self.buffers = Buffers()
+        self.name, self.is_checked = name, count is not None
         self.rows: Tensor | np.ndarray[Any, Any]
         if isinstance(value, np.ndarray) and value.ndim > 0:
             outline = as_tensor(value[:0], name).new_empty(()).expand(value.shape)
@@ -33,6 +34,8 @@ class Rows:
             check_rows(outline, name, count or 0, what)
 
     def __getitem__(self, ids: Tensor) -> Tensor:
+        if not self.is_checked:  # a store need not tell its size
+            check_range(ids, f"the ids to take from {self.name}", len(self.rows), f"rows in {self.name}")
         if isinstance(self.rows, Tensor):
             return self.buffers.gather(self.rows, ids.to(self.rows.device))
         return as_tensor(self.rows[ids.numpy(force=True)], "rows")

@@ -18,6 +18,7 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
 from gnnpipe.loading.transfer import tensors_in
+from gnnpipe.sparse import is_sparse
 from gnnpipe.topology import Topology
 
 _BYTES_PER_GATHER = 1 << 23  # smaller batches are gathered several at a time
@@ -124,9 +125,9 @@ def _take_batches(pack: Batch, indexes: list[Tensor]) -> Iterator[Batch]:
 
 
 def _is_one_graph(sample: Any) -> bool:
-    if isinstance(sample, Tensor):
-        return sample.layout != torch.strided
-    return isinstance(sample, (Graph, HeteroGraph)) and not isinstance(sample, (Batch, HeteroBatch))
+    if isinstance(sample, (Graph, HeteroGraph)):
+        return not isinstance(sample, (Batch, HeteroBatch))
+    return is_sparse(sample)
 
 
 def _num_nodes(sample: Any) -> int:
@@ -137,4 +138,4 @@ def _num_nodes(sample: Any) -> int:
         return sample.num_nodes
     if isinstance(sample, (Mapping, list, tuple)):
         return sum(map(_num_nodes, sample.values() if isinstance(sample, Mapping) else sample))
-    return int(sample.shape[0]) if _is_one_graph(sample) else 0
+    return int(sample.size(0)) if is_sparse(sample) else 0

@@ -12,11 +12,10 @@ from torch import Generator, Tensor
 
 from gnnpipe.arrays import ArrayLike, as_int
 from gnnpipe.hetero.names import by_relation
-from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.features import Data
 from gnnpipe.loading.lookup import EdgeLookup, Links
 from gnnpipe.loading.negatives import CORRUPTIONS, Negatives, Nodes
-from gnnpipe.loading.source import Source
+from gnnpipe.loading.source import Source, SourceLoader
 from gnnpipe.loading.targets import Targets, read_targets
 from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.record import Record, map_tensors
@@ -61,7 +60,7 @@ class _Part(NamedTuple):
     positions: Tensor  # of the targets, in the loader's `pairs`
 
 
-class LinkLoader(Loader[LinkBatch]):
+class LinkLoader(SourceLoader[LinkBatch]):
     """Epochs of target pairs with negatives, and blocks for their nodes in which no target shows.
 
     Args:
@@ -122,7 +121,6 @@ class LinkLoader(Loader[LinkBatch]):
         others = [] if known is None else read_targets(source, known, label="known")
         self.drawers = [self._drawer(group, others, node_time) for group in self.groups if self.num_drawn]
         super().__init__(sum(len(group.links.src) for group in self.groups), batch_size=batch_size, **options)
-        self.home, self.is_trained, self.collective = source.device, source.is_trained, source.collective
 
     def _check_source(self) -> None:
         """Refuses what could not be kept safe."""
@@ -180,9 +178,6 @@ class LinkLoader(Loader[LinkBatch]):
 
         return Negatives(self.lookup, known, *map(nodes, known.ends))
 
-    def feature_bytes(self, batch: LinkBatch) -> int:
-        return sum(rows.nbytes for rows in tensors_in([batch.x, batch.edge_x]))
-
     def identity(self) -> list[Tensor]:
         return [end for group in self.groups for end in (group.links.src, group.links.dst)]
 
@@ -214,6 +209,8 @@ class LinkLoader(Loader[LinkBatch]):
             if len(hidden) or source.collective is not None:
                 extra["exclude"] = self.lookup.as_exclude(hidden)
         blocks, x, edge_x, _ = self._load_safely(seeds, generator, extra)
+        if self.exclude and source.sampler is not None and not (source.is_store or source.is_typed):
+            self._check_edge_ids(blocks[-1])
         local, y, positions = self._by_relation(parts, pairs) if source.is_typed else (pairs[0], *parts[0][1:])
         return LinkBatch(blocks, x, local, y, positions, seeds, edge_x, extra.get("seed_time"))
 
@@ -250,6 +247,21 @@ class LinkLoader(Loader[LinkBatch]):
             if any(torch.isin(*pair).any() for pair in both):
                 raise ValueError(f"the sampler ignored exclude, so its blocks show the targets; {way_out}")
         return inputs
+
+    def _check_edge_ids(self, block: Any) -> None:
+        """A sampler that numbers the edges otherwise excludes the wrong ones. That shows between the seeds."""
+        # Ids past the graph's, as in PinSAGE's blocks, stand for no edge.
+        among = (block.indices < len(block.dst_nodes)) & (block.edge_ids < self.source.num_edges)
+        places = among.nonzero().view(-1)
+        rows = torch.searchsorted(block.indptr, places, right=True) - 1
+        links = Links(block.src_nodes[block.indices[places]], block.dst_nodes[rows])
+        found, numbers = self.lookup.find(links.joined(links.turned()))  # it may sample along out-edges
+        found = found % max(len(places), 1)
+        if len(found[numbers == block.edge_ids[places[found]]].unique()) < len(places):
+            raise ValueError(
+                "the sampler's edge ids are not those of the loader's graph, so its blocks would show the targets; "
+                "give both the same graph: `g.adj` numbers its edges otherwise than `g`"
+            )
 
     def _by_relation(self, parts: list[_Part], pairs: list[Tensor]) -> tuple[Any, Any, Any]:
         """`pairs`, `y` and `index` as dicts, with every relation that has targets."""

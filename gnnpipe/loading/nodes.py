@@ -10,10 +10,8 @@ from torch import Generator, Tensor
 
 from gnnpipe.arrays import ArrayLike, as_ids, check_range
 from gnnpipe.hetero.names import by_type
-from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.features import Data
-from gnnpipe.loading.source import Source
-from gnnpipe.loading.transfer import tensors_in
+from gnnpipe.loading.source import Source, SourceLoader
 from gnnpipe.record import Record
 
 
@@ -30,7 +28,7 @@ class MiniBatch(Record):
     seed_time: Any = None  # [num_seeds]
 
 
-class NodeLoader(Loader[MiniBatch]):
+class NodeLoader(SourceLoader[MiniBatch]):
     """Epochs of sampled blocks with their features.
 
     Args:
@@ -72,7 +70,6 @@ class NodeLoader(Loader[MiniBatch]):
                 self.seed_time = source.times_of(seed_time, "seed_time", len(self.seeds))
         source.try_out(seed_time is not None)
         super().__init__(sum(map(len, self.identity())), **options)
-        self.home, self.is_trained, self.collective = source.device, source.is_trained, source.collective
         self.batches_per_task = source.batches_per_pass(self.batch_size)
 
     def _as_seeds(self, seeds: ArrayLike, name: str, num_nodes: int | None) -> Tensor:
@@ -95,9 +92,6 @@ class NodeLoader(Loader[MiniBatch]):
                 kind: source.times_of(seed_time[kind], f"seed_time[{kind!r}]", len(ids))
                 for kind, ids in self.seeds.items()
             }
-
-    def feature_bytes(self, batch: MiniBatch) -> int:
-        return sum(rows.nbytes for rows in tensors_in([batch.x, batch.edge_x]))
 
     def identity(self) -> list[Tensor]:
         return list(self.seeds.values()) if self.source.is_typed else [self.seeds]

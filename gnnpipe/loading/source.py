@@ -12,7 +12,9 @@ from gnnpipe.arrays import as_tensor
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.together import sample_together
+from gnnpipe.loading.engine import Item, Loader
 from gnnpipe.loading.features import Data, Features
+from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.sampling.arguments import as_fanouts, as_prob, explaining, oriented
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import make_block
@@ -45,14 +47,16 @@ class Source:
         self.options = {name: value for name, value in given.items() if value is not None and value is not False}
         self.is_store = is_store(graph)
         self.collective = graph if self.is_store and getattr(graph, "collective", False) else None
-        self.device, self.num_nodes, num_edges, edata, parts = _describe(graph)
+        self.device, self.num_nodes, self.num_edges, edata, parts = _describe(graph)
         self.is_typed = isinstance(self.num_nodes, Mapping)
         self.clock = Clock(self.device)
-        if not self.is_store:  # converted once, and not for every batch
-            for name in self.options.keys() & _TIMES:
-                self.options[name] = self.clock.read_all(self.options[name], name)
-            if "prob" in self.options and not self.is_typed:
-                self.options["prob"] = as_tensor(self.options["prob"], "prob", self.device)
+        for name in self.options.keys() & _TIMES:  # converted once, and not for every batch
+            times = self.options[name]
+            self.options[name] = (
+                store_times(self.clock, times, name) if self.is_store else self.clock.read_all(times, name)
+            )
+        if "prob" in self.options and not (self.is_store or self.is_typed):
+            self.options["prob"] = as_tensor(self.options["prob"], "prob", self.device)
         if self.sampler is None and not self.is_typed:
             self.fanouts = as_fanouts(fanouts, bool(self.options.get("replace")))
 
@@ -62,7 +66,7 @@ class Source:
         ndata = {} if self.is_store else getattr(graph, "ndata", {})
         self.x = Features(x, "x", self.num_nodes, ndata, store=store)
         self.y = Features(y, "y", self.num_nodes, ndata, store=store)
-        self.edge_x = Features(edge_x, "edge_x", num_edges, edata, "edges")
+        self.edge_x = Features(edge_x, "edge_x", self.num_edges, edata, "edges")
         carried = [data for part in parts for data in (part.weight, *getattr(part, "edata", {}).values())]
         self.is_trained = any(data.is_trained for data in (self.x, self.y, self.edge_x))
         self.is_trained |= any(data.requires_grad for data in carried)
@@ -87,14 +91,13 @@ class Source:
         options: dict[str, Any] = self.options | extra | {"generator": generator}
         if self.sampler is not None:
             blocks = self.sampler(seeds, **options)
-            if not isinstance(blocks, (list, tuple)) or not blocks or not hasattr(blocks[0], "src_nodes"):
-                raise TypeError(f"a sampler in place of fanouts must return a list of blocks, not {blocks!r:.200}")
-            return self._with_data(list(blocks), seeds)
+            return self._with_data(_checked(blocks, seeds, "a sampler in place of fanouts"), seeds)
         if self.asks_once and (self.x.stored or self.y.stored):
             names = {"x": self.x.stored, "y": self.y.stored}
             blocks, x, y = self.graph.sample_with_features(seeds, self.fanouts, **names, **options)
-            return self._with_data(blocks, seeds, x, y)
-        return self._with_data(sample_blocks(self.graph, seeds, self.fanouts, **options), seeds)
+            return self._with_data(_checked(blocks, seeds, "the store"), seeds, x, y)
+        blocks = sample_blocks(self.graph, seeds, self.fanouts, **options)
+        return self._with_data(_checked(blocks, seeds, "the store") if self.is_store else blocks, seeds)
 
     def batches_per_pass(self, batch_size: int) -> int:
         """How many batches `load_together` should be given; 1 where it does not apply."""
@@ -129,6 +132,40 @@ class Source:
             return block.edge_ids
         step = -1 if self.options.get("edge_dir") == "out" else 1
         return {relation[::step]: edges.edge_ids for relation, edges in block.relations.items()}
+
+
+class SourceLoader(Loader[Item]):
+    """A loader of batches with `x` and `edge_x`. A subclass sets `source` before it calls the constructor."""
+
+    source: Source
+
+    def __init__(self, num_items: int, **options: Any) -> None:
+        super().__init__(num_items, **options)
+        self.home, self.is_trained, self.collective = self.source.device, self.source.is_trained, self.source.collective
+
+    def feature_bytes(self, batch: Any) -> int:
+        return sum(rows.nbytes for rows in tensors_in([batch.x, batch.edge_x]))
+
+
+def store_times(clock: Clock, times: Any, name: str) -> Any:
+    """Times for a store, read as a local call reads them. A name stays, and stands for numbers, not dates."""
+    if isinstance(times, Mapping):
+        return {key: store_times(clock, value, f"{name}[{key!r}]") for key, value in times.items()}
+    if isinstance(times, str):
+        clock.read(0, name)
+        return times
+    return clock.read_all(times, name)
+
+
+def _checked(blocks: Any, seeds: Any, maker: str) -> list[Any]:
+    """Blocks from code that is not ours. Labels and pairs line up with the seeds, so the last block must too."""
+    if not isinstance(blocks, (list, tuple)) or not blocks or not hasattr(blocks[-1], "dst_nodes"):
+        raise TypeError(f"{maker} must return a list of blocks, not {blocks!r:.200}")
+    found = blocks[-1].dst_nodes
+    both = [(found[kind], ids) for kind, ids in seeds.items()] if isinstance(seeds, Mapping) else [(found, seeds)]
+    if not all(nodes.to(ids).equal(ids) for nodes, ids in both):
+        raise ValueError(f"{maker} must keep the seeds, with their order and repeats, as the last block's dst_nodes")
+    return list(blocks)
 
 
 def _describe(graph: Any) -> tuple[torch.device, Any, Any, Mapping[Any, Any], list[Any]]:

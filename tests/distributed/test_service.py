@@ -58,6 +58,8 @@ def test_it_conforms(store):
         {"prob": np.arange(3000.0), "exclude": [1, 2, 3]},
         {"exclude": torch.arange(3000) % 2 == 0, "edge_dir": "out"},
         {"edge_time": "time", "seed_time": [50, 90, 20]},
+        {"edge_time": np.arange(3000) + 1.7e9, "seed_time": [1.7e9 + 900.5] * 3},
+        {"edge_time": np.arange(3000).astype("M8[s]"), "seed_time": np.datetime64(900, "s")},
         {"node_time": "y", "seed_time": 200, "recent": True},
     ],
 )

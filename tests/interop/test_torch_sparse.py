@@ -116,6 +116,12 @@ def test_torch_scatter_agrees_with_pool(reduce):
     torch.testing.assert_close(pooled, torch_scatter.scatter(X - 20, packed.graph_index, 0, dim_size=4, reduce=reduce))
 
 
+def test_its_nodes_count_against_a_budget():
+    adj = to_torch_sparse(gnnpipe.Graph.from_edges([2], [1]))
+    assert [len(graphs) for graphs in gnnpipe.GraphLoader([adj] * 3, max_nodes=7)] == [2, 1]
+    assert [len(graphs) for graphs, _ in gnnpipe.GraphLoader([(adj, 0)] * 3, max_nodes=7)] == [2, 1]
+
+
 def test_it_is_saved_and_partitioned(tmp_path):
     graph = gnnpipe.Graph.from_edges([2, 0, 2], [1, 0, 1], weight=[1.0, 2.0, 3.0])
     gnnpipe.save(to_torch_sparse(graph), tmp_path / "saved")

@@ -309,3 +309,16 @@ def test_split_of_a_relation_takes_its_reverses_too():
     assert sorted(listed(split.test)) == [(0, 0), (1, 1), (4, 2)]
     assert split.graph.num_edges == {BUYS: 0, BOUGHT: 0, VIEWS: 2, VIEWED: 1}
     assert split_edges(shop(), 0, 1, relation="buys", reverse={"buys": "bought"}).graph.num_edges[VIEWED] == 2
+
+
+@pytest.mark.parametrize("edge_dir", ["in", "out"])
+def test_a_sampler_must_number_the_edges_as_the_loader_does(edge_dir):
+    graph = random_graph()
+
+    def epoch(sampled):
+        sampler = partial(gnnpipe.sample_blocks, sampled, fanouts=[-1], edge_dir=edge_dir)
+        return list(LinkLoader(graph, graph.edge_index, sampler, batch_size=50))
+
+    assert len(epoch(graph)) == 8
+    with pytest.raises(ValueError, match="edge ids are not those of the loader's graph"):
+        epoch(graph.adj)

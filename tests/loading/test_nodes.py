@@ -290,3 +290,36 @@ def test_layerwise_inference_on_disk_and_by_type(tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(ValueError, match=r"layers\[0\] must return a row"):
         infer_layerwise(random_graph(), [lambda block, h: h], "x", max_edges=30)
+
+
+def test_blocks_that_do_not_line_up_with_the_labels_are_refused():
+    graph = random_graph()
+
+    class Sorting(Store):
+        def sample_multilayer_neighbors(self, seeds, fanouts, **options):
+            return super().sample_multilayer_neighbors(seeds.sort().values, fanouts, **options)
+
+    sampler = partial(Sorting(graph).sample_multilayer_neighbors, fanouts=[2])
+    for source, fanouts in ((graph, sampler), (Sorting(graph), [2])):
+        with pytest.raises(ValueError, match="must keep the seeds"):
+            list(NodeLoader(source, [3, 1], fanouts, y="x"))
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+def test_unsigned_labels_are_gathered(dtype):
+    (mb,) = NodeLoader(random_graph(), [3, 1], [2], y=np.arange(60, dtype=dtype) + 40000)
+    assert (mb.y.numpy().dtype, mb.y.numpy().tolist()) == (dtype, [40003, 40001])
+    many = Buffers().gather(mb.y, torch.ones(2**19, dtype=torch.int64))
+    assert (many.numpy() == 40001).all()
+
+
+def test_features_too_short_for_a_store_of_unknown_size_are_named():
+    store = Store(random_graph())
+    del store.num_nodes
+    with pytest.raises(IndexError, match="is 30, but there are 9 rows in y"):
+        list(NodeLoader(store, [30], [2], y=torch.zeros(9)))
+
+
+def test_dates_are_not_compared_with_a_stores_numbers():
+    with pytest.raises(TypeError, match="seed_time holds dates"):
+        NodeLoader(Store(random_graph()), [3], [2], edge_time="e", seed_time=np.datetime64(70, "s"))
