@@ -23,6 +23,8 @@ def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -
             raise TypeError(f"{name} must be dense, not {value.layout}; call .to_dense() on it")
         check_device(value, name, device)
         return value
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        raise ValueError(f"{name} has masked entries, which a tensor cannot hold; replace them with .filled(VALUE)")
     try:
         if hasattr(value, "__array__"):
             value = _shareable(np.asarray(value))

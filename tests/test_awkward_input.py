@@ -131,3 +131,14 @@ def test_times_that_were_indexed_under_autograd_hooks_do_not_go_stale(device):
         assert sample_blocks(g, [0], [2], edge_time=times, seed_time=2)[0].num_edges == 2
     times[0] = 5
     assert sample_blocks(g, [0], [2], edge_time=times, seed_time=2)[0].edge_ids.tolist() == [1]
+
+
+def test_half_precision_models_keep_the_samplers_prob():
+    graph = gnnpipe.Graph.from_edges([1, 2], [0, 0])
+    sampler = gnnpipe.NeighborSampler(graph, [2], prob=torch.tensor([1e-9, 1e9])).half()
+    assert sorted(sampler(torch.tensor([0]))[0].edge_ids.tolist()) == [0, 1]
+
+
+def test_masked_entries_are_refused():
+    with pytest.raises(ValueError, match=r"ndata\['x'\] has masked entries"):
+        gnnpipe.Graph.from_edges([0], [1], ndata={"x": np.ma.masked_invalid([1.0, np.nan])})

@@ -19,6 +19,10 @@ from tests.exporting import NUM_NODES, Layers, Model, in_threads, run_without_gn
 from tests.graphs import csr
 from tests.sampling_reference import assert_same_blocks, check_blocks, edge_lists, evenly, fits
 
+# torch 2.7 says this of any program that holds a tensor which is no buffer.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Attempted to insert a get_attr Node", "ignore:Node .* does not reference"
+)
 needs_export = pytest.mark.skipif(torch.__version__ < "2.7", reason="needs the torch.export of torch 2.7")
 
 

@@ -22,7 +22,7 @@ class Rows:
         self.buffers = Buffers()
         self.name, self.is_checked = name, count is not None
         self.rows: Tensor | np.ndarray[Any, Any]
-        if isinstance(value, np.ndarray) and value.ndim > 0:
+        if isinstance(value, np.ndarray) and value.ndim > 0 and not isinstance(value, np.ma.MaskedArray):
             outline = as_tensor(value[:0], name).new_empty(()).expand(value.shape)
             is_shareable = value.dtype.isnative and all(
                 step >= 0 and step % value.itemsize == 0 for step in value.strides

@@ -59,7 +59,7 @@ class NeighborSampler(nn.Module):
         self._keep("indices", topology.indices.detach())
         self._keep("edge_ids", topology.edge_ids)
         self._keep("edge_weight", adjacency.edge_weight)
-        self._keep("prob", prob)
+        self.prob = prob  # no buffer: `.half()` on a model would round it, and bias the sample
         topology = Topology(self.indptr, self.indices, self.edge_ids, self.num_nodes)
         self._graph = Graph.from_topology(topology, self.edge_weight, edata=getattr(adjacency, "edata", None))
 
@@ -75,13 +75,19 @@ class NeighborSampler(nn.Module):
             return cast(list[BlockTuple], self._trace(seeds) if torch.compiler.is_compiling() else self.sample(seeds))
         else:  # noqa: RET505 (TorchScript compiles only this branch)
             seeds = scripted_ids(seeds, "seeds", self.indptr.device, self.num_nodes)
+            prob = self._prob_here()
             layers = sample_layers(
-                self.indptr, self.indices, self.edge_ids, seeds, self.fanouts, self.replace, self.prob, None, None, None
+                self.indptr, self.indices, self.edge_ids, seeds, self.fanouts, self.replace, prob, None, None, None
             )
             return block_tuples(layers, self.edge_weight)
 
+    def _prob_here(self) -> Tensor | None:
+        prob = self.prob
+        return None if prob is None else prob.to(self.indptr.device)
+
     def sample(self, seeds: ArrayLike, *, generator: Generator | None = None, **options: Any) -> list[Block]:
         """Ordinary blocks, so that a loader takes this in place of fanouts. `options` go to `sample_blocks`."""
+        self.prob = self._prob_here()
         bound: dict[str, Any] = {"replace": self.replace, "prob": self.prob, "edge_dir": "in"}
         if repeated := sorted(bound.keys() & options.keys()):
             raise TypeError(f"{repeated[0]} is fixed when the sampler is made; pass it to NeighborSampler(...)")
@@ -103,7 +109,7 @@ class NeighborSampler(nn.Module):
         if seeds.dim() != 1:
             raise ValueError(f"seeds must be a one-dimensional list of ids, but has shape {list(seeds.shape)}")
         seeds = as_integers(seeds, "seeds", self.indptr.device)
-        options = self.fanouts, self.replace, self.prob, self.highest_degree
+        options = self.fanouts, self.replace, self._prob_here(), self.highest_degree
         layers = trace_layers(self.indptr, self.indices, self.edge_ids, seeds, *options)
         blocks = [dense_block(*layer, self.edge_weight) for layer in layers]
         return blocks if torch.compiler.is_dynamo_compiling() else [_savable(block) for block in blocks]
