@@ -67,7 +67,7 @@ def _chart_rows(suite: str) -> list[tuple[str, list[Score]]]:
     rows: dict[str, list[Score]] = {}
     for case in cases_of(suite):
         if case.name in saved and (score := results.ratio(case, saved[case.name])):
-            rows.setdefault(case.group.name if case.group else case.name, []).append(score)
+            rows.setdefault(f"{suite}: {case.group.name if case.group else case.name}", []).append(score)
     return list(rows.items())
 
 
@@ -91,7 +91,7 @@ def _draw(path: Path) -> None:
     ]
     # A fixed salt and no date: the same results give the same file.
     with rc_context({"svg.hashsalt": "gnnpipe", "svg.fonttype": "none", "font.size": 9}):
-        figure = Figure(figsize=(9, 1.2 + 0.24 * len(rows)), layout="constrained")
+        figure = Figure(figsize=(11, 1.2 + 0.24 * len(rows)), layout="constrained")
         axes = figure.subplots()
         axes.axvline(1, color="grey", linewidth=1)
         for label, marker, color, xy in marks:
@@ -100,7 +100,7 @@ def _draw(path: Path) -> None:
                 axes.scatter(xs, ys, marker=marker, color=color, alpha=0.8, label=label, zorder=2)
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}x"))
-        axes.set_xlabel("fastest peer's time over gnnpipe's (right of 1x: gnnpipe is faster)")
+        axes.set_xlabel("fastest peer's time over gnnpipe's (above 1x is a win)")
         axes.set_yticks(range(len(rows)), [name for name, _ in rows])
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.grid(color="0.92")

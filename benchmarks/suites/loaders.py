@@ -22,11 +22,6 @@ def peer(name: str, setup: Callable[..., Job], environment: str, **options: Any)
     ]
 
 
-def few(peers: list[Contender]) -> list[Contender]:
-    """On two cores worker processes never made the fastest peer, and they start slowly. One case keeps them there."""
-    return peers if CORES > 2 else [contender for contender in peers if contender.name.endswith(", 0 workers")]
-
-
 def case(kind: str, epoch: Epoch, ours: Callable[..., Job], others: list[Contender], **options: Any) -> Case:
     return Case(
         f"{kind}, {graphs.label(epoch.graph)}, {epoch.batches} batches of {epoch.batch_size:,}, {list(epoch.fanouts)}",
@@ -62,22 +57,22 @@ APART = [
 
 CASES = [
     case("NodeLoader", Epoch("arxiv", 8, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
-    case("NodeLoader", Epoch("arxiv", 128, 32, [10, 10]), loaders.our_nodes, few(NODE_PEERS), target=2),
-    case("NodeLoader", Epoch("arxiv", 56, 32, USUAL), loaders.our_nodes, few(NODE_PEERS), target=2),
-    case("LinkLoader", Epoch("arxiv", 8, 512, [10, 10]), loaders.our_links, few(LINK_PEERS), target=3),
+    case("NodeLoader", Epoch("arxiv", 128, 32, [10, 10]), loaders.our_nodes, NODE_PEERS, target=2),
+    case("NodeLoader", Epoch("arxiv", 56, 32, USUAL), loaders.our_nodes, NODE_PEERS, target=2),
+    case("LinkLoader", Epoch("arxiv", 8, 512, [10, 10]), loaders.our_links, LINK_PEERS, target=3),
     case(
         "GraphSAGE training",
         Epoch("arxiv", 4, 1024, USUAL),
         loaders.our_training,
-        [*few(peer("DGL", loaders.dgl_training, "dgl")), *APART],
+        [*peer("DGL", loaders.dgl_training, "dgl"), *APART],
         target=2,
         figures=[milliseconds(part.name) for part in APART],
     ),
-    case("NodeLoader", Epoch("products", 4, 1024, USUAL), loaders.our_nodes, few(NODE_PEERS), target=4),
+    case("NodeLoader", Epoch("products", 4, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
     *(
         Case(
             f"GraphLoader, {name}, batches of {size}",
-            [Contender(OURS, loaders.our_graphs, role="ours"), *few(GRAPH_PEERS)],
+            [Contender(OURS, loaders.our_graphs, role="ours"), *GRAPH_PEERS],
             {"folder": folder, "batch_size": size},
             data=name,
             threads=CORES,

@@ -28,11 +28,13 @@ def seeds_of(graph: Any, count: int, number: int) -> torch.Tensor:
     return torch.randint(graph.num_nodes, (count,), generator=torch.Generator().manual_seed(number))
 
 
-def one_batch(graph: str, seeds: int, delay: float, per_layer: bool = False) -> Job:
+def one_batch(graph: str, seeds: int, fanouts: list[int], delay: float, per_layer: bool = False) -> Job:
     import gnnpipe
 
     stack = ExitStack()
     store = connected(stack, graph, delay)
+    # A new server still has to fault its mapped graph in, which would be most of a small request.
+    store.sample_neighbors(torch.arange(0, store.num_nodes, store.num_nodes // 50_000), 1)
     asked = SimpleNamespace(sample_neighbors=store.sample_neighbors) if per_layer else store
     counted = 0
 
@@ -45,7 +47,7 @@ def one_batch(graph: str, seeds: int, delay: float, per_layer: bool = False) -> 
         trips = store.describe()["counts"]["requests"] - counted
         return {"edges": sum(block.num_edges for block in blocks), f"trips, {PER_LAYER if per_layer else OURS}": trips}
 
-    return Job(lambda ids: gnnpipe.sample_blocks(asked, ids, FANOUTS), work, draw, stack.close)
+    return Job(lambda ids: gnnpipe.sample_blocks(asked, ids, fanouts), work, draw, stack.close)
 
 
 def epoch(graph: str, seeds: int, local: bool = False) -> Job:
@@ -69,12 +71,12 @@ def round_trips(contender: str, **limits: float) -> Figure:
 CASES = [
     *(
         Case(
-            f"{graphs.label(graph)}, 64 seeds, {FANOUTS}, 5 ms per round trip",
+            f"{graphs.label(graph)}, 64 seeds, {fanouts}, 5 ms per round trip",
             [
                 Contender(OURS, one_batch, role="ours"),
                 Contender(PER_LAYER, partial(one_batch, per_layer=True), role="info"),
             ],
-            {"graph": graph, "seeds": 64, "delay": 0.005},
+            {"graph": graph, "seeds": 64, "fanouts": fanouts, "delay": 0.005},
             data=graph,
             tolerance=0.01,
             figures=[
@@ -84,6 +86,7 @@ CASES = [
             ],
         )
         for graph in ("arxiv", "products")
+        for fanouts in ([5, 5, 5], FANOUTS)
     ),
     Case(
         f"{graphs.label('products')}, NodeLoader epoch of 48 batches of 1,024 seeds, {FANOUTS}",
