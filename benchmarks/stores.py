@@ -102,7 +102,7 @@ def torchrun(ranks: int, *arguments: object) -> str:
         command += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={meeting}/agents"]
         command += [*map(str, arguments), f"--init-method=file://{meeting}/ranks"]
         return subprocess.check_output(
-            command, cwd=ROOT, env=os.environ | environment | {"PYTHONPATH": str(ROOT)}, text=True
+            command, cwd=ROOT, env=os.environ | environment | {"PYTHONPATH": str(ROOT)}, text=True, timeout=240
         )
 
 
@@ -166,6 +166,7 @@ def rank(folder: str, init_method: str, steps: int = 20, batch_size: int = 64) -
     if number == 0:
         text = "a rank gains {:.0f} MB of its own and maps {:.0f} MB; a batch sends {:.2f} MB (model: {:.2f})"
         print(text.format(*means.tolist()), f"in {calls:.0f} collectives")
+    time.sleep(0.5)  # on torch 2.3, destroying a gloo group just after a collective can deadlock
     dist.destroy_process_group()
 
 

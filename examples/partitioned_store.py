@@ -9,6 +9,7 @@ The .npz file holds `edge_index`, `x`, `y`, `train_idx` and `test_idx`.
 
 import argparse
 import os
+import time
 
 import numpy as np
 import torch
@@ -89,6 +90,7 @@ def main() -> None:
         accuracy = train(store, options.epochs)
         if rank == 0:
             print(f"test accuracy {accuracy:.3f}", flush=True)
+    time.sleep(0.5)  # on torch 2.3, destroying a gloo group just after a collective can deadlock
     dist.destroy_process_group()
 
 
