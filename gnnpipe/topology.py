@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gnnpipe.arrays import check_range
 from gnnpipe.kernels.edges import compress_edges, in_order
+from gnnpipe.kernels.neighbors import ids_at
 from gnnpipe.kernels.pairs import edges_between, locate_pairs
 from gnnpipe.kernels.ragged import pointers, row_of_entries
 from gnnpipe.memory import large_empty
@@ -73,7 +74,7 @@ class Topology:
         return row_of_entries(self.indptr, self.num_edges)
 
     def ids_at(self, positions: Tensor) -> Tensor:
-        return (positions if self.edge_ids is None else self.edge_ids.index_select(0, positions)).long()
+        return ids_at(self.edge_ids, positions)
 
     def positions_of(self, edge_ids: Tensor) -> Tensor:
         return (edge_ids if self.edge_ids is None else self._positions.index_select(0, edge_ids)).long()
