@@ -1,6 +1,7 @@
 """Compiles a kernel, and every kernel that it calls, from its Python source."""
 
 import builtins
+import contextlib
 import functools
 import inspect
 import os
@@ -52,6 +53,10 @@ def _compile(kernel: FunctionType) -> Callable[..., Any]:
     unit: Any = torch.jit.CompilationUnit()
     unit.define("\n".join(map(inspect.getsource, kernels)), rcb=names.get)
     function = getattr(unit, kernel.__name__)
+    # Asking for its executor makes one, with the callees inlined: a tenth off a small call. The query itself then
+    # fails, as nothing has run yet.
+    with torch.jit.optimized_execution(True), contextlib.suppress(RuntimeError):
+        function.get_debug_state()
 
     def run(*arguments: Any) -> Any:
         # The optimiser would stall early calls to specialise on shapes that never come again.
