@@ -45,6 +45,20 @@ def test_numbering_puts_known_ids_first_and_each_new_id_once(device, found, know
     assert sorted(nodes[len(known) :].tolist()) == sorted(set(found.tolist()) - set(known.tolist()))
 
 
+@pytest.mark.parametrize("num_known", [0, 1, 40])
+@pytest.mark.parametrize("num_ids", [100, 900, 5000, 2**40])  # a scan that lists each way, a table, hashing
+def test_every_way_of_numbering_takes_narrow_found_ids_beside_wide_known_ones(device, num_ids, num_known):
+    found = (torch.randint(min(num_ids, 2**31) // 2, (300,), device=device) * 2).int().repeat(2)
+    known = torch.randint(num_ids, (num_known,), device=device)
+    known[1::2] = found[: num_known // 2]
+    table = torch.empty(num_ids, dtype=torch.int32, device=device) if num_ids < 2**31 else None
+    nodes, labels = compiled(number_nodes)(found, known, num_ids, table)
+    assert nodes.dtype == torch.int64
+    assert nodes[labels].equal(found.long())
+    assert nodes[:num_known].equal(known)
+    assert sorted(nodes[num_known:].tolist()) == sorted(set(found.tolist()) - set(known.tolist()))
+
+
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 9), st.integers(-1, 12))))
 def test_ranges_and_searches_match_python(device, rows):
     start, count, limit = torch.tensor(rows, dtype=torch.int64, device=device).view(-1, 3).t()

@@ -46,10 +46,10 @@ def ramps(first: Tensor, step: int, indptr: Tensor, total: int) -> Tensor:
     With step 0 this repeats a value per row; with step 1 it concatenates ranges. It is the running
     sum of `step`, plus a jump where a row starts. The jumps of empty rows fall together and add up.
     """
-    begin = indptr[:-1].long()
-    level = first if step == 0 else torch.sub(first, indptr[:-1].to(first.dtype), alpha=step).sub_(step)
-    jump = level.diff(1, 0, level.new_zeros([1]))
-    return first.new_full([total + 1], step).scatter_add_(0, begin, jump)[:total].cumsum_(0)
+    begin, deltas = indptr[:-1], first.new_full([total + 1], step)
+    level = first if step == 0 else torch.sub(first, begin.to(first.dtype), alpha=step)
+    jump = level - torch.cat([deltas[:1], level])[:-1]
+    return deltas.scatter_add_(0, begin.long(), jump)[:total].cumsum_(0)
 
 
 def row_of_entries(indptr: Tensor, total: int) -> Tensor:
