@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow
+import torch
 from pyarrow import flight
 
 from gnnpipe.arrays import as_int
@@ -130,7 +131,8 @@ class _Endpoint(flight.FlightServerBase):  # type: ignore[misc]
             request = decode([data], len(data))
         except ValueError as error:
             raise ValueError(f"the request is malformed: {error}") from None
-        parts = encode(self.service.answer(request))
+        with torch.inference_mode():  # only bytes leave, and each operation is cheaper to call
+            parts = encode(self.service.answer(request))
         self.service.limits.check("max_reply_bytes", sum(map(len, parts)), "bytes in its reply")
         return list(in_chunks(parts))
 

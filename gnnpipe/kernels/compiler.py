@@ -31,7 +31,7 @@ def _compile_without_grad(kernel: FunctionType) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         with torch.inference_mode():
             result = function(*arguments)
-        return _ordinary(result)
+        return result if torch.is_inference_mode_enabled() else _ordinary(result)
 
     return run
 

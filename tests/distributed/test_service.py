@@ -82,6 +82,20 @@ def test_one_seed_gives_the_local_blocks_and_leaves_the_same_state(store, option
             assert not hasattr(b, "src_seed") or (a.src_seed.equal(b.src_seed) and a.dst_seed.equal(b.dst_seed))
 
 
+def test_a_graph_that_was_served_can_be_trained_on():
+    graph = make_graph()
+    options = {"edge_dir": "out", "edge_time": graph.edata["time"], "seed_time": 90}
+    with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
+        (far,) = sample_blocks(store, [30, 9], [-1], **options | {"edge_time": "time"})  # builds the graph's indexes
+    (near,) = sample_blocks(graph, [30, 9], [-1], **options)
+    assert near.num_edges > 0
+    assert_same_blocks([far], [near])
+    for each in (far, near, graph):
+        x = torch.ones(each.num_src, 1, requires_grad=True)
+        gnnpipe.aggregate(each, x, "sum").sum().backward()
+        assert x.grad.sum().item() == pytest.approx(each.weight.sum().item())
+
+
 def test_one_layer_alone(store):
     far = store.sample_neighbors([3, 1], 4, generator=seeded(1))
     near = gnnpipe.sample_neighbors(GRAPH, [3, 1], 4, generator=seeded(1))
