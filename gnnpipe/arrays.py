@@ -16,8 +16,11 @@ INDEX_DTYPES = (torch.int32, torch.int64)
 _WIDE_UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
 
 
-def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
-    """A dense tensor, sharing memory where it can. Only what is not a tensor yet is moved to `device`."""
+def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None, exact: bool = False) -> Tensor:
+    """A dense tensor, sharing memory where it can. Only what is not a tensor yet is moved to `device`.
+
+    Python's floats get torch's default dtype, or with `exact` keep their 64 bits.
+    """
     if isinstance(value, Tensor):
         if value.layout != torch.strided:
             raise TypeError(f"{name} must be dense, not {value.layout}; call .to_dense() on it")
@@ -26,7 +29,7 @@ def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None) -
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         raise ValueError(f"{name} has masked entries, which a tensor cannot hold; replace them with .filled(VALUE)")
     try:
-        if hasattr(value, "__array__"):
+        if exact or hasattr(value, "__array__"):
             value = _shareable(np.asarray(value))
         return torch.as_tensor(value, device=device)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -133,6 +133,21 @@ def test_times_that_were_indexed_under_autograd_hooks_do_not_go_stale(device):
     assert sample_blocks(g, [0], [2], edge_time=times, seed_time=2)[0].edge_ids.tolist() == [1]
 
 
+@pytest.mark.parametrize("scale", [1e-60, 1e60])
+def test_a_list_as_prob_keeps_weights_that_float32_would_lose(scale):
+    edges, prob = ([1, 2, 3], [0, 0, 0]), [scale, 0.0, scale]
+    g = Graph.from_edges(*edges)
+    blocks = [
+        sample_blocks(g, [0], [2], prob=prob)[0],
+        sample_blocks(g, [0], [2], prob=prob, edge_time=[0, 0, 0], seed_time=1)[0],
+        sample_blocks(HeteroGraph.from_edges({BUYS: edges}), {"item": [0]}, [2], prob={BUYS: prob})[0][BUYS],
+        next(iter(gnnpipe.NodeLoader(g, [0], [2], prob=prob))).blocks[0],
+        gnnpipe.NeighborSampler(g, [2], prob=prob)(torch.tensor([0]))[0],
+    ]
+    assert [sorted(block.edge_ids.tolist()) for block in blocks] == [[0, 2]] * 5
+    assert set(random_walks(g, [0] * 64, 1, prob=prob).nodes[:, 1].tolist()) == {1, 3}
+
+
 def test_half_precision_models_keep_the_samplers_prob():
     graph = gnnpipe.Graph.from_edges([1, 2], [0, 0])
     sampler = gnnpipe.NeighborSampler(graph, [2], prob=torch.tensor([1e-9, 1e9])).half()

@@ -132,7 +132,7 @@ class RemoteStore:
             elif name in ("edge_time", "node_time", "seed_time"):
                 options[name] = store_times(clock, value, name)
             elif not isinstance(value, (str, int, float, type(None))):
-                options[name] = as_tensor(value, name)
+                options[name] = as_tensor(value, name, exact=True)
         seeds = self._nodes(seeds, "seeds")
         with lending(generator) as state:
             reply = self._ask(method, seeds=seeds, options=options, generator=state, **arguments)

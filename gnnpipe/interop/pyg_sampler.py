@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.arrays import as_edge_values, as_integers, check_range, check_rows
+from gnnpipe.arrays import as_edge_values, as_integers, as_tensor, check_range, check_rows
 from gnnpipe.interop.pyg_stores import PLAIN, count_nodes, label, read_edges, stores_of
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.merged import group_edges, id_bound, sample_merged
@@ -71,12 +71,8 @@ class SubgraphSampler:
             check_range(dst, f"{name}.edge_index[1]", self.num_nodes[dst_kind])
             prob = times = None
             if weight_attr in store:
-                prob = as_edge_values(
-                    torch.as_tensor(store[weight_attr]).detach().to(CPU, copy=True),
-                    f"{name}.{weight_attr}",
-                    len(src),
-                    CPU,
-                )
+                weights = as_tensor(store[weight_attr], f"{name}.{weight_attr}", exact=True)
+                prob = as_edge_values(weights.detach().to(CPU, copy=True), f"{name}.{weight_attr}", len(src), CPU)
                 check_prob(prob)
             if relation in edge_time:
                 times = as_edge_values(edge_time[relation], f"{name}.{time_attr}", len(src), CPU)

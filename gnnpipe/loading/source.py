@@ -56,7 +56,7 @@ class Source:
                 store_times(self.clock, times, name) if self.is_store else self.clock.read_all(times, name)
             )
         if "prob" in self.options and not (self.is_store or self.is_typed):
-            self.options["prob"] = as_tensor(self.options["prob"], "prob", self.device)
+            self.options["prob"] = as_tensor(self.options["prob"], "prob", self.device, exact=True)
         if self.sampler is None and not self.is_typed:
             self.fanouts = as_fanouts(fanouts, bool(self.options.get("replace")))
 

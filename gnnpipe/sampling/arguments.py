@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
-from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, check_range
+from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
 from gnnpipe.sampling.kept import Kept
 from gnnpipe.topology import Topology
 
@@ -63,10 +63,21 @@ def as_prob(prob: ArrayLike | None, topology: Topology) -> Tensor | None:
     """A number per edge id. The kernels check the values that they read."""
     if prob is None:
         return None
-    values = as_edge_values(prob, "prob", topology.num_edges, topology.indices.device)
+    device = topology.indices.device
+    values = as_edge_values(as_tensor(prob, "prob", device, exact=True), "prob", topology.num_edges, device)
     if values.is_complex():
         raise TypeError(f"prob must be real, not {values.dtype}")
     return values.detach()
+
+
+def as_draw(
+    topology: Topology, seeds: ArrayLike, replace: Any, prob: ArrayLike | None, generator: Any
+) -> tuple[Tensor, bool, Tensor | None]:
+    """The checked `seeds`, `replace` and `prob` of a draw of neighbours."""
+    device = topology.indices.device
+    check_generator(generator, device)
+    seeds = as_ids(seeds, "seeds", device, mask_of=topology.num_dst)
+    return seeds, check_flag(replace, "replace"), as_prob(prob, topology)
 
 
 def excluded_positions(exclude: ArrayLike | None, topology: Topology) -> Tensor | None:

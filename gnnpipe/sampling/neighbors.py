@@ -11,16 +11,7 @@ from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_tensor, check_r
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.neighbors import compact_edges, find_neighbors, sample_layers
-from gnnpipe.sampling.arguments import (
-    as_fanout,
-    as_fanouts,
-    as_prob,
-    check_flag,
-    check_generator,
-    excluded_positions,
-    explaining,
-    oriented,
-)
+from gnnpipe.sampling.arguments import as_draw, as_fanout, as_fanouts, excluded_positions, explaining, oriented
 from gnnpipe.sampling.scratch import node_table
 
 
@@ -36,13 +27,9 @@ def neighbor_blocks(
 ) -> list[Block]:
     """`sample_blocks` for a sparse tensor or a `Graph`."""
     adjacency, topology = oriented(graph, edge_dir)
-    device = adjacency.device
-    seeds = as_ids(seeds, "seeds", device, mask_of=topology.num_dst)
-    prob = as_prob(prob, topology)
-    check_generator(generator, device)
-    replace = check_flag(replace, "replace")
+    seeds, replace, prob = as_draw(topology, seeds, replace, prob, generator)
     options = as_fanouts(fanouts, replace), replace, prob, excluded_positions(exclude, topology)
-    table = node_table(topology.num_dst, device)
+    table = node_table(topology.num_dst, adjacency.device)
     with explaining(topology, seeds, prob):
         layers = compiled_without_grad(sample_layers)(
             topology.indptr, topology.indices, topology.edge_ids, seeds, *options, table, generator
@@ -76,10 +63,7 @@ def sample_neighbors(
     ([3, 2, 3], [0, 1, 1], [2, 1, 0])
     """
     adjacency, topology = oriented(csc, edge_dir)
-    seeds = as_ids(seeds, "seeds", adjacency.device, mask_of=topology.num_dst)
-    prob = as_prob(prob, topology)
-    check_generator(generator, adjacency.device)
-    replace = check_flag(replace, "replace")
+    seeds, replace, prob = as_draw(topology, seeds, replace, prob, generator)
     options = as_fanout(fanout, "fanout", replace), replace, prob, excluded_positions(exclude, topology)
     with explaining(topology, seeds, prob):
         src, row, edge_ids = compiled_without_grad(find_neighbors)(

@@ -5,20 +5,11 @@ from typing import Any
 
 from torch import Generator, Tensor
 
-from gnnpipe.arrays import ArrayLike, as_ids, check_range
+from gnnpipe.arrays import ArrayLike, check_range
 from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.temporal import sample_temporal_layers
-from gnnpipe.sampling.arguments import (
-    as_fanouts,
-    as_prob,
-    check_flag,
-    check_generator,
-    excluded_positions,
-    explaining,
-    oriented,
-    whole_topology,
-)
+from gnnpipe.sampling.arguments import as_draw, as_fanouts, excluded_positions, explaining, oriented, whole_topology
 from gnnpipe.sampling.neighbors import make_block
 from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.timeline import Run, Timing, timeline_of
@@ -48,12 +39,10 @@ def temporal_blocks(
     if edge_dir == "in":
         topology = whole_topology(graph)
     device, num_nodes = adjacency.device, topology.num_dst
-    seeds = as_ids(seeds, "seeds", device, mask_of=num_nodes)
+    seeds, replace, prob = as_draw(topology, seeds, replace, prob, generator)
     check_range(seeds, "seeds", num_nodes)
-    check_generator(generator, device)
-    replace = check_flag(replace, "replace")
     timing.check(replace, prob)
-    fanouts, prob = as_fanouts(fanouts, replace), as_prob(prob, topology)
+    fanouts = as_fanouts(fanouts, replace)
 
     clock = Clock(device)
     edge_runs = [] if timing.edge_time is None else [Run("edge_time", timing.edge_time, topology.num_edges)]

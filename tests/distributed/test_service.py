@@ -55,6 +55,7 @@ def test_it_conforms(store):
         {},
         {"replace": True},
         {"prob": "p"},
+        {"prob": [1e-60, 3e-60] * 1500},
         {"prob": np.arange(3000.0), "exclude": [1, 2, 3]},
         {"exclude": torch.arange(3000) % 2 == 0, "edge_dir": "out"},
         {"edge_time": "time", "seed_time": [50, 90, 20]},
