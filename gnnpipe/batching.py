@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
 from gnnpipe.aggregation import aggregate
+from gnnpipe.derived import derived
 from gnnpipe.fields import Fields
 from gnnpipe.graph import Data, Graph
 from gnnpipe.hetero.batch import HeteroBatch, batch_hetero
@@ -17,7 +18,6 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.packing import take_graphs
 from gnnpipe.kernels.ragged import pointers, row_of_entries
 from gnnpipe.pack import One, Pack, graph_row, membership, split_edges, split_fields
-from gnnpipe.record import derived
 from gnnpipe.topology import Topology
 
 

@@ -1,13 +1,13 @@
 """A graph's structure, and the indexes that are derived from it once."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gnnpipe.arrays import check_range
+from gnnpipe.derived import derived
 from gnnpipe.kernels.edges import compress_edges, in_order
 from gnnpipe.kernels.neighbors import ids_at
 from gnnpipe.kernels.pairs import edges_between, locate_pairs
@@ -93,11 +93,11 @@ class Topology:
         """[2, num_edges] int64, (src, dst) in edge-id order."""
         return self.by_id(torch.stack([self.indices.long(), self.rows()]))
 
-    @cached_property
+    @derived
     def _positions(self) -> Tensor:
         return self.by_id(torch.arange(self.num_edges, dtype=self.indices.dtype, device=self.indices.device))
 
-    @cached_property
+    @derived
     def reversed(self) -> "Topology":
         """Every edge turned around, under the same id."""
         return self._rebuilt(self.rows(), self.indices, self.num_dst, self.num_src)

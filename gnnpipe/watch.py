@@ -8,23 +8,19 @@ from torch import Tensor
 
 
 class Watch:
-    """Notices in-place operations on a dense tensor or its views, in constant time."""
+    """Notices in-place operations on a dense tensor or its views, in constant time. Not for inference tensors."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor.detach()
-        # Autograd counts writes, to guard what it saves. It does not for inference tensors.
-        self._copy = self.tensor.clone() if tensor.is_inference() else None
-        if self._copy is None:
-            # A new thread has grad enabled, and none of the caller's hooks on saved tensors, which skip the count.
-            with ThreadPoolExecutor(1) as pool:
-                self._anchor = pool.submit(_Save.apply, torch.empty(0, requires_grad=True), self.tensor).result()
+        # Autograd counts writes, to guard what it saves. A new thread has grad enabled, and none of the caller's
+        # hooks on saved tensors, which skip the count.
+        with ThreadPoolExecutor(1) as pool:
+            self._anchor = pool.submit(_Save.apply, torch.empty(0, requires_grad=True), self.tensor).result()
 
     def is_still(self, tensor: Tensor) -> bool:
         """Whether `tensor` is the watched memory, unchanged."""
         if _identity(tensor) != _identity(self.tensor):
             return False
-        if self._copy is not None:
-            return self._copy.equal(tensor)
         try:
             return bool(self._anchor.grad_fn.saved_tensors)
         except RuntimeError:

@@ -205,6 +205,16 @@ def test_a_graph_first_used_for_inference_can_be_trained_on():
     assert torch.autograd.grad(run(x), x)[0].tolist() == [[2], [4]]
 
 
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_reverse_built_for_inference_can_be_a_models_buffer(bare):
+    g = Graph.from_edges([0, 1, 2], [1, 1, 0])
+    graph = g.adj if bare else g
+    with torch.inference_mode():
+        gnnpipe.sample_blocks(graph, [1], [2], edge_dir="out")
+    buffers = list(gnnpipe.NeighborSampler(graph, [2], edge_dir="out").buffers())
+    assert [buffer.is_inference() for buffer in buffers[:3]] == [False] * 3
+
+
 def through_torch_save(value):
     file = io.BytesIO()
     torch.save(value, file)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.aggregation import aggregate
+from gnnpipe.derived import derived
 from gnnpipe.fields import Fields
 from gnnpipe.hetero.graph import Bipartite, HeteroGraph
 from gnnpipe.hetero.names import Relation, by_type
@@ -16,7 +17,6 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.hetero_packing import take_hetero_graphs
 from gnnpipe.kernels.ragged import pointers, row_of_entries
 from gnnpipe.pack import Pack, graph_row, membership, split_edges, split_fields
-from gnnpipe.record import derived
 from gnnpipe.topology import Topology
 
 

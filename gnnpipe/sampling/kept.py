@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor
 
 from gnnpipe.watch import Watch
@@ -13,7 +14,7 @@ Index = TypeVar("Index")
 
 
 class _Copy:
-    """A `Watch` for memory whose changes torch does not count, such as NumPy's."""
+    """A `Watch` for memory whose changes torch does not count: NumPy's, and that of inference tensors."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor.clone()
@@ -36,13 +37,10 @@ class Kept(Generic[Index]):
         """`build()`, which reads `tensors`. Those are what the user's `given` arrays were converted to."""
         if (index := self._find(owner, tensors)) is not None:
             return index
-        with self._building:
+        with self._building, torch.inference_mode(False):  # an index may be trained on later
             if (index := self._find(owner, tensors)) is not None:
                 return index
-            watches = [
-                None if tensor is None else Watch(tensor) if isinstance(array, Tensor) else _Copy(tensor)
-                for array, tensor in zip(given, tensors, strict=True)
-            ]
+            watches = [_watch(array, tensor) for array, tensor in zip(given, tensors, strict=True)]
             index = build()
             if id(owner) not in self._entries:
                 weakref.finalize(owner, self._entries.pop, id(owner), None)
@@ -54,6 +52,12 @@ class Kept(Generic[Index]):
             if len(watches) == len(tensors) and all(map(_is_still, watches, tensors)):
                 return index
         return None
+
+
+def _watch(array: Any, tensor: Tensor | None) -> Watch | _Copy | None:
+    if tensor is None:
+        return None
+    return Watch(tensor) if isinstance(array, Tensor) and not tensor.is_inference() else _Copy(tensor)
 
 
 def _is_still(watch: Watch | _Copy | None, tensor: Tensor | None) -> bool:

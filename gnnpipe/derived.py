@@ -1,0 +1,25 @@
+"""Attributes that are computed on first use."""
+
+from functools import cached_property
+from typing import Any, TypeVar, overload
+
+import torch
+
+Value = TypeVar("Value")
+
+
+class derived(cached_property[Value]):
+    """A `cached_property` that training can use even if it was first read under `torch.inference_mode`."""
+
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Any: ...
+    @overload
+    def __get__(self, instance: object, owner: Any = None) -> Value: ...
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        if torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):
+                return self.__get__(instance)
+        value = instance.__dict__[self.attrname] = self.func(instance)
+        return value
