@@ -58,6 +58,8 @@ def _foreign_to_native(adj: Any, name: str) -> Tensor:
         return make_csr(Topology(indptr, indices, None, adj.size(1)), values)
     if "gnnpipe" in libraries and hasattr(adj, "relations"):
         raise TypeError(f"{name} must have a single relation, but is a {type(adj).__name__}; pick one, as in x['buys']")
+    if "dgl" not in libraries and hasattr(adj, "sample_neighbors"):
+        raise TypeError(f"{name} is a store, but this call needs a graph at hand; use sample_blocks or its own methods")
     converters = {"dgl": "from_dgl", "torch_geometric": "from_pyg", "scipy": "from_scipy"}
     way_out = next((f"gnnpipe.interop.{converters[library]}" for library in libraries & converters.keys()), None)
     raise TypeError(

@@ -20,7 +20,7 @@ class Address(NamedTuple):
         grpc://localhost:8815 grpc+tls://[::1]:80
         """
         try:
-            parts = urlsplit(text if "://" in text else f"grpc://{text}")
+            parts = urlsplit(text if "://" in text else "grpc://" + text)
             if parts.scheme in ("grpc", "grpc+tls") and parts.hostname and not (parts.path or parts.username):
                 return cls(parts.hostname, DEFAULT_PORT if parts.port is None else parts.port, parts.scheme != "grpc")
         except (TypeError, ValueError):

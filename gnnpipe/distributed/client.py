@@ -21,8 +21,9 @@ from gnnpipe.distributed.generators import lending
 from gnnpipe.distributed.service import Limits, Message
 from gnnpipe.distributed.wire import REFUSALS, Ids, decode, encode, unpack_blocks
 from gnnpipe.loading.source import store_times
+from gnnpipe.loading.threads import is_abandoned
 from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_generator
-from gnnpipe.sampling.stores import as_names, store_seeds
+from gnnpipe.sampling.stores import as_names, named_data, store_seeds
 from gnnpipe.sampling.times import Clock
 from gnnpipe.storage import Folder
 
@@ -94,6 +95,8 @@ class RemoteStore:
         self.limits = Limits(**description["limits"])
         self._fingerprint = description["fingerprint"]
         self._edata = list(description["edata"]) if edata is None else as_names(edata, "edata")
+        for name in self._edata:
+            named_data(description["edata"], name, "edata")
 
     def describe(self) -> dict[str, Any]:
         """The graph's sizes and data, the server's limits, and its counts of requests and bytes so far."""
@@ -169,7 +172,7 @@ class RemoteStore:
                 kind, text = json.loads(error.extra_info) if error.extra_info else (None, error)
                 raise REFUSALS.get(kind or "", RuntimeError)(f"{text} (from {self.address})") from None
             except _LOST as error:
-                if tries > self.retries or time.monotonic() + pause > deadline:
+                if tries > self.retries or time.monotonic() + pause > deadline or is_abandoned():
                     raise ConnectionError(
                         f"{self.address} was unreachable in {tries} tries; check that `gnnpipe serve` runs there, "
                         f"and that both sides agree on TLS: {error}"

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -64,6 +65,8 @@ class _Check:
         for fanouts in ([-1], [0], [1, 3], [2, 0, 1]):
             self.sample(seeds, fanouts)
         self.sample(seeds[:0], [2, 2])
+        if hasattr(store, "sample_neighbors"):  # a LinkLoader calls it, also beside the method for all layers
+            _Check(SimpleNamespace(sample_neighbors=store.sample_neighbors), graph).sample(seeds, [-1])
         _expect(_same(first, kept), "a result must not be overwritten by later calls")
         beyond = seeds.new_tensor([graph.num_nodes])
         _expect(

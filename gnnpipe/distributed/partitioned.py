@@ -18,7 +18,7 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.ragged import concatenate_ranges, narrowest, pointers, row_of_entries, row_slices
 from gnnpipe.kernels.shards import pick_in_shard
 from gnnpipe.raw import take_rows
-from gnnpipe.sampling.arguments import as_fanouts, check_flag, check_generator
+from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_flag, check_generator
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import to_block
 from gnnpipe.sampling.stores import named_data, store_seeds, with_named_data
@@ -66,7 +66,7 @@ class PartitionedStore:
         return dict(self._exchange.counts)
 
     def fetch_features(self, name: str, nodes: ArrayLike) -> Tensor:
-        table, nodes = named_data(self._ndata, name, "name"), self._nodes(nodes, "nodes")
+        table, nodes = named_data(self._ndata, name, "fetch_features"), self._nodes(nodes, "nodes")
         with self._exchange.turn():
             asked, place = self._ask_owners(f"the rows of {name!r}", nodes)
             rows = self._exchange.swap(take_rows(table, asked.ids), asked.received, asked.sent)
@@ -74,6 +74,16 @@ class PartitionedStore:
 
     def sample_multilayer_neighbors(self, seeds: ArrayLike, fanouts: Sequence[int], **options: Any) -> list[Block]:
         """With a sharded topology, the options are `replace`, `exclude`, `generator`, and `prob` as a name."""
+        return self._sample(seeds, fanouts, options, with_edata=True)
+
+    def sample_neighbors(self, seeds: ArrayLike, fanout: int, **options: Any) -> Neighbors:
+        (block,) = self._sample(seeds, [as_fanout(fanout)], options, with_edata=False)
+        src, row = block.edge_index
+        return Neighbors(block.src_nodes.index_select(0, src), row, block.edge_ids, block.weight)
+
+    def _sample(
+        self, seeds: ArrayLike, fanouts: Sequence[int], options: dict[str, Any], with_edata: bool
+    ) -> list[Block]:
         seeds = self._nodes(seeds, "seeds")
         if self.graph is not None:
             return sample_blocks(self.graph, seeds, fanouts, **with_named_data(options, {}, self.graph.edata))
@@ -95,11 +105,13 @@ class PartitionedStore:
             exclude = as_ids(exclude, "exclude", _CPU, mask_of=self.num_edges)
             check_range(exclude, "exclude", self.num_edges, "edges")
         blocks: list[Block] = []
-        purpose = f"neighbours with fanouts={fanouts}, replace={replace}, prob={prob!r}"
+        edata = self._edges["edata"] if with_edata else {}
+        purpose = f"{'blocks' if with_edata else 'neighbours'} with fanouts={fanouts}, replace={replace}, prob={prob!r}"
         with self._exchange.turn():
             excluded = [None] * self._exchange.num_ranks if exclude is None else self._share_excluded(exclude)
             for fanout in reversed(fanouts):
-                blocks.insert(0, self._sample_layer(purpose, seeds, (fanout, replace, weights), excluded, generator))
+                draw = fanout, replace, weights
+                blocks.insert(0, self._sample_layer(purpose, seeds, draw, excluded, edata, generator))
                 seeds = blocks[0].src_nodes
         return blocks
 
@@ -121,6 +133,7 @@ class PartitionedStore:
         seeds: Tensor,
         draw: tuple[int, bool, Tensor | None],
         excluded: Sequence[Tensor | None],
+        edata: dict[str, Tensor],
         generator: Generator | None,
     ) -> Block:
         """A node's edges are all with its owner, so the owner draws them just as a local sampler would."""
@@ -133,7 +146,7 @@ class PartitionedStore:
         count = exchange.swap(narrowest(torch.cat(counts), max(self.num_edges, draw[0])), asked.received, asked.sent)
         positions = torch.cat(picks)
         weight = [] if edges["weight"] is None else [edges["weight"]]
-        tables = [edges["indices"], edges["edge_ids"], *edges["edata"].values(), *weight]
+        tables = [edges["indices"], edges["edge_ids"], *edata.values(), *weight]
         src, *columns = exchange.swap_columns(
             [take_rows(table, positions) for table in tables],
             [len(pick) for pick in picks],
@@ -148,7 +161,7 @@ class PartitionedStore:
         edge_ids, *data = (take_rows(column, local.edge_ids) for column in columns)
         nodes = local.src_nodes, local.dst_nodes
         block = Block(local.indptr, local.indices, *nodes, edge_ids.long(), data.pop() if weight else None)
-        block.edata.update(zip(edges["edata"], data, strict=True))
+        block.edata.update(zip(edata, data, strict=True))
         return block
 
     def _pick(

@@ -124,6 +124,8 @@ class _Endpoint(flight.FlightServerBase):  # type: ignore[misc]
             return flight.RecordBatchStream(pyarrow.Table.from_arrays([pyarrow.chunked_array(columns)], schema=_SCHEMA))
         raise flight.FlightServerError("the request was refused", refusal)
 
+    # Each operation is cheaper in this mode, and an index of a request's times is found again by their values.
+    @torch.inference_mode()
     def reply(self, context: Any, data: bytes) -> list[Array]:
         if context.is_cancelled():
             raise ValueError("the client stopped waiting")
@@ -131,8 +133,7 @@ class _Endpoint(flight.FlightServerBase):  # type: ignore[misc]
             request = decode([data], len(data))
         except ValueError as error:
             raise ValueError(f"the request is malformed: {error}") from None
-        with torch.inference_mode():  # only bytes leave, and each operation is cheaper to call
-            parts = encode(self.service.answer(request))
+        parts = encode(self.service.answer(request))
         self.service.limits.check("max_reply_bytes", sum(map(len, parts)), "bytes in its reply")
         return list(in_chunks(parts))
 

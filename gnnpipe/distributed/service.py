@@ -106,7 +106,7 @@ class Service:
         }
 
     def _features(self, name: Any, nodes: Any) -> Message:
-        table, nodes = named_data(self.graph.ndata, name, "name"), self._seeds(nodes, "nodes")
+        table, nodes = named_data(self.graph.ndata, name, "fetch_features"), self._seeds(nodes, "nodes")
         self._check_reply(len(nodes) * row_bytes(table))
         return {"rows": take_rows(table, nodes)}
 
@@ -156,7 +156,7 @@ class Service:
         return (8 if self.graph.num_edges < 2**31 else 12) + _width([*weight, *edata])
 
     def _check_reply(self, size: int) -> None:
-        self.limits.check("max_reply_bytes", size, "or more bytes in its reply")
+        self.limits.check("max_reply_bytes", size, "bytes in its reply, as estimated")
 
 
 def _chosen(data: Mapping[str, Tensor], names: Any, what: str) -> dict[str, Tensor]:
@@ -177,6 +177,8 @@ def _describe(graph: Graph) -> Message:
     for data in (graph.ndata, graph.edata):
         description[data.name] = {name: [dtype_name(table.dtype), table.shape] for name, table in data.items()}
     fingerprint = zlib.crc32(json.dumps(description).encode())
-    for table in (graph.topology.indptr, graph.topology.indices, *graph.ndata.values(), *graph.edata.values()):
-        fingerprint = zlib.crc32(to_bytes(table[:: len(table) // 64 + 1]).data, fingerprint)
+    edges = graph.topology.indptr, graph.topology.indices, graph.topology.edge_ids, graph.edge_weight
+    for table in (*edges, *graph.ndata.values(), *graph.edata.values()):
+        spots = b"none" if table is None else to_bytes(table[:: len(table) // 64 + 1]).data
+        fingerprint = zlib.crc32(spots, fingerprint)
     return description | {"fingerprint": fingerprint}

@@ -53,13 +53,11 @@ class Ownership(NamedTuple):
 
 def as_cpu_graph(graph: Any) -> Graph:
     """From a Graph, a sparse tensor or the folder that one was saved to."""
+    given = "graph is"
     if isinstance(graph, (str, os.PathLike)):
-        graph = load(graph)
+        graph, given = load(graph), f"{graph} holds"
     if not (isinstance(graph, Graph) or is_sparse(graph)):
-        raise TypeError(
-            f"the graph must be a Graph, a sparse tensor or the folder that one was saved to, "
-            f"not a {type(graph).__name__}"
-        )
+        raise TypeError(f"{given} a {type(graph).__name__}, but a store needs one Graph or sparse tensor, saved or not")
     result = graph if isinstance(graph, Graph) else Graph(graph)
     if result.device.type != "cpu":
         raise ValueError(f"the graph is on {result.device}, but a store holds it on the CPU; move it with .to('cpu')")

@@ -50,10 +50,11 @@ def _writable_alias(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 class Features:
     """One argument such as `x`, checked against the graph. `gather` returns rows in the argument's own shape."""
 
-    def __init__(
-        self, value: Data, name: str, count: Any, named: Mapping[Any, Any], what: str = "nodes", store: Any = None
-    ) -> None:
-        """`count` is the number of rows, and `named` the graph's data; on a HeteroGraph both are dicts by type."""
+    def __init__(self, value: Data, name: str, count: Any, named: Any, what: str = "nodes", store: Any = None) -> None:
+        """`count` is the number of rows, and `named` the graph's data, or None for a store's.
+
+        On a HeteroGraph both are dicts by type.
+        """
         self.store, self.what = store, what
         self.stored: list[str] = []  # the names to ask the store for
         self.is_trained = False
@@ -62,7 +63,8 @@ class Features:
         if value is not None:
             self.tree = (self._by_type if self.is_typed else self._resolve)(value, name, count, named)
 
-    def _by_type(self, value: Data, name: str, counts: Mapping[Any, Any], named: Mapping[Any, Any]) -> dict[Any, Any]:
+    def _by_type(self, value: Data, name: str, counts: Mapping[Any, Any], named: Any) -> dict[Any, Any]:
+        named = named or {}
         if isinstance(value, str):
             owners = {kind: value for kind in counts if value in named.get(kind, {})}
             if not owners:
@@ -76,13 +78,18 @@ class Features:
             for kind, item in value.items()
         }
 
-    def _resolve(self, value: Data, name: str, count: int | None, named: Mapping[str, Tensor]) -> Any:
+    def _resolve(self, value: Data, name: str, count: int | None, named: Mapping[str, Tensor] | None) -> Any:
         if isinstance(value, Mapping):
             return {key: self._resolve(item, f"{name}[{key!r}]", count, named) for key, item in value.items()}
         if isinstance(value, str):
             if self.store is not None:
                 self.stored += [value] * (value not in self.stored)
                 return value
+            if named is None:
+                raise ValueError(
+                    f"{name} is {value!r}, but names stand only for the node data of a store with fetch_features; "
+                    "pass the tensor itself, or read a store's edge data from each block's edata"
+                )
             if value not in named:
                 raise ValueError(
                     f"{name} is {value!r}, but the graph's data for its {self.what} are {list(named)}; "

@@ -140,7 +140,8 @@ class LinkLoader(SourceLoader[LinkBatch]):
             raise ValueError("seed_time needs edge_time or node_time; pass it to the loader, also for your own sampler")
         if source.sampler is not None and self.is_temporal:
             options.setdefault("ties", False)  # whatever the sampler would do by itself
-        cutoff_suffices = "node_time" not in options if source.is_store else "edge_time" in options
+        # A store that is given no times has edge times of its own.
+        cutoff_suffices = "edge_time" in options or (source.is_store and "node_time" not in options)
         if self.is_temporal and cutoff_suffices and not source.is_typed and not options.get("ties"):
             self.exclude = False
 

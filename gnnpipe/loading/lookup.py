@@ -14,8 +14,7 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.pairs import edges_between
 from gnnpipe.kernels.ragged import value_range
 from gnnpipe.sampling.arguments import whole_topology
-from gnnpipe.sampling.blocks import sample_blocks
-from gnnpipe.sampling.stores import is_store
+from gnnpipe.sampling.stores import is_store, list_edges
 from gnnpipe.topology import Topology
 
 Ends = tuple[Any, Any]  # the node types of sources and of destinations
@@ -117,7 +116,7 @@ class EdgeLookup:
         # A store has no search of its own, but it can list a node's edges.
         self._requests += 1
         nodes, dst = links.dst.unique(return_inverse=True)
-        (block,) = sample_blocks(self.graph, nodes, [-1])
+        block = list_edges(self.graph, nodes)
         src, row = block.edge_index
         num_src = value_range(torch.cat([block.src_nodes, links.src]))[1] + 1
         listed = Topology.from_edges(block.src_nodes[src], row, num_src, len(nodes))

@@ -63,7 +63,7 @@ class Source:
         is_plain_store = self.is_store and not self.is_typed
         self.asks_once = is_plain_store and self.sampler is None and hasattr(graph, "sample_with_features")
         store = graph if self.asks_once or (is_plain_store and hasattr(graph, "fetch_features")) else None
-        ndata = {} if self.is_store else getattr(graph, "ndata", {})
+        ndata = None if self.is_store else getattr(graph, "ndata", {})
         self.x = Features(x, "x", self.num_nodes, ndata, store=store)
         self.y = Features(y, "y", self.num_nodes, ndata, store=store)
         self.edge_x = Features(edge_x, "edge_x", self.num_edges, edata, "edges")
@@ -168,10 +168,10 @@ def _checked(blocks: Any, seeds: Any, maker: str) -> list[Any]:
     return list(blocks)
 
 
-def _describe(graph: Any) -> tuple[torch.device, Any, Any, Mapping[Any, Any], list[Any]]:
+def _describe(graph: Any) -> tuple[torch.device, Any, Any, Mapping[Any, Any] | None, list[Any]]:
     """The device, the node and edge counts as far as they are known, the edge data, and every adjacency."""
     if is_store(graph):
-        return torch.device("cpu"), getattr(graph, "num_nodes", None), getattr(graph, "num_edges", None), {}, []
+        return torch.device("cpu"), getattr(graph, "num_nodes", None), getattr(graph, "num_edges", None), None, []
     if isinstance(graph, HeteroGraph):
         edata = {relation: edges.edata for relation, edges in graph.relations.items()}
         return graph.device, graph.num_nodes, graph.num_edges, edata, list(graph.relations.values())

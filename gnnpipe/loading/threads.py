@@ -39,7 +39,8 @@ def run_ahead(
             yield task()
         return
     process = os.getpid()
-    pool = ThreadPoolExecutor(num_threads, "gnnpipe", _prepare_worker)
+    left = threading.Event()
+    pool = ThreadPoolExecutor(num_threads, "gnnpipe", _prepare_worker, (left,))
     pending: deque[Future[Result]] = deque()
     try:
         _start_all(pool, num_threads)
@@ -53,8 +54,14 @@ def run_ahead(
     finally:
         pending.clear()
         if os.getpid() == process:
+            left.set()
             # The garbage collector may close a dropped loop from one of its own workers, which cannot join itself.
-            pool.shutdown(wait=not getattr(_local, "is_worker", False), cancel_futures=line is None)
+            pool.shutdown(wait=not hasattr(_local, "left"), cancel_futures=line is None)
+
+
+def is_abandoned() -> bool:
+    """Whether this thread works for a loop that has been left, and now only holds it up."""
+    return hasattr(_local, "left") and _local.left.is_set()
 
 
 def _submit(pool: ThreadPoolExecutor, task: Callable[[], Result], line: object) -> Future[Result]:
@@ -86,9 +93,9 @@ def _start_all(pool: ThreadPoolExecutor, num_threads: int) -> None:
         everyone.abort()
 
 
-def _prepare_worker() -> None:
+def _prepare_worker(left: threading.Event) -> None:
     """Keeps this thread from starting an OpenMP team of its own."""
-    _local.is_worker = True
+    _local.left = left
     with _changing_default:
         default = torch.get_num_threads()
         if default > 1:

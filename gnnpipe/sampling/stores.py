@@ -163,5 +163,13 @@ def store_blocks(store: Any, seeds: ArrayLike, fanouts: Any, **options: Any) -> 
     return blocks
 
 
+def list_edges(store: Any, nodes: Tensor) -> Block:
+    """Every edge into `nodes`. The one-layer method comes first here, as it brings no edge data along."""
+    if hasattr(store, "sample_neighbors"):
+        return to_block(store.sample_neighbors(nodes, -1), nodes)
+    block: Block = store_blocks(store, nodes, [-1])[0]
+    return block
+
+
 def _are_blocks(blocks: Sequence[Any], num_layers: int, num_seeds: int) -> bool:
     return len(blocks) == num_layers and all(isinstance(b, Block) for b in blocks) and blocks[-1].num_dst == num_seeds

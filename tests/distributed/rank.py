@@ -82,6 +82,16 @@ def the_cost_model(folder, rank):
     assert float(totals[0]) == pytest.approx(float(totals[1]), rel=0.02)
 
 
+def one_layer_brings_no_edge_data(folder, rank):
+    _, store = both(folder)
+    sent = [store.counts["sent_bytes"]]
+    for call, fanout in ((store.sample_neighbors, -1), (store.sample_multilayer_neighbors, [-1])):
+        call(range(300), fanout)
+        sent.append(store.counts["sent_bytes"])
+    own_edges = int((GRAPH.edge_index[1] % RANKS == rank).sum())
+    assert (sent[2] - sent[1]) - (sent[1] - sent[0]) == pytest.approx((4 + 2) * own_edges * (RANKS - 1), abs=32)
+
+
 def prefetching_keeps_the_order(folder, rank):
     def epochs(store, threads):
         options = {"batch_size": 8, "shuffle": True, "seed": 0, "distributed": True, "num_threads": threads}
@@ -157,6 +167,7 @@ CHECKS = [
     each_rank_has_its_own_seeds_and_exclusions,
     shards_draw_as_a_local_sampler_does,
     the_cost_model,
+    one_layer_brings_no_edge_data,
     prefetching_keeps_the_order,
     links_are_hidden_from_their_blocks,
     calls_that_differ_are_noticed,

@@ -76,7 +76,7 @@ def test_bad_input(tmp_path):
         partition(GRAPH, tmp_path, 2)
     with pytest.raises(ValueError, match="topology must be"):
         partition(GRAPH, tmp_path / "new", 2, "metis")
-    with pytest.raises(SystemExit, match=r"gnnpipe partition: the graph must be a Graph.*not a dict"):
+    with pytest.raises(SystemExit, match=r"gnnpipe partition: .* holds a dict, but a store needs one Graph"):
         main(["partition", str(tmp_path / "dict"), str(tmp_path / "new"), "--ranks", "2"])
     with pytest.raises(ValueError, match="init_process_group"):
         PartitionedStore(tmp_path)

@@ -6,6 +6,7 @@ import socket
 import struct
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,6 +19,7 @@ import gnnpipe
 from gnnpipe import distributed, sample_blocks
 from gnnpipe.__main__ import main
 from gnnpipe.distributed import Limits, check_store, wire
+from gnnpipe.sampling import timeline
 from tests.distributed.common import assert_same_batches, end, make_graph, python, seeded
 from tests.sampling_reference import assert_same_blocks
 
@@ -91,10 +93,23 @@ def test_a_graph_that_was_served_can_be_trained_on():
     (near,) = sample_blocks(graph, [30, 9], [-1], **options)
     assert near.num_edges > 0
     assert_same_blocks([far], [near])
+    # DistributedDataParallel refuses a model that has such a buffer.
+    assert not any(buffer.is_inference() for buffer in gnnpipe.NeighborSampler(graph, [2], edge_dir="out").buffers())
     for each in (far, near, graph):
         x = torch.ones(each.num_src, 1, requires_grad=True)
         gnnpipe.aggregate(each, x, "sum").sum().backward()
         assert x.grad.sum().item() == pytest.approx(each.weight.sum().item())
+
+
+def test_times_that_are_sent_again_are_indexed_once(store, monkeypatch):
+    built, build = [], timeline.Timeline
+    monkeypatch.setattr(timeline, "Timeline", lambda *arguments: built.append(1) or build(*arguments))
+    times = torch.arange(3000) + 7
+    for shift, builds in [(0, 1), (0, 1), (1500, 2), (0, 2)]:
+        (block,) = sample_blocks(store, [0], [-1], edge_time=times + shift, seed_time=2000)
+        visible = (GRAPH.edge_index[1] == 0) & (times + shift < 2000)
+        assert block.edge_ids.sort().values.equal(visible.nonzero().view(-1))
+        assert len(built) == builds
 
 
 def test_one_layer_alone(store):
@@ -128,6 +143,25 @@ def test_link_batches_equal_the_local_ones(store):
         for graph in (store, GRAPH)
     )
     assert_same_batches(far, near)
+
+
+@pytest.mark.parametrize("names", [["edge_time"], ["node_time"], ["edge_time", "node_time"]])
+def test_link_batches_in_time_equal_the_local_ones(store, names):
+    times = {"edge_time": GRAPH.edata["time"], "node_time": torch.arange(300) % 50}
+    options = {"negatives": 0, "seed_time": GRAPH.edata["time"][:200], "x": "x", "batch_size": 100, "seed": 1}
+    far, near = (
+        gnnpipe.LinkLoader(graph, GRAPH.edge_index[:, :200], [-1], **options, **{name: times[name] for name in names})
+        for graph in (store, GRAPH)
+    )
+    assert_same_batches(far, near)
+
+
+def test_looking_up_links_brings_no_edge_data():
+    graph = make_graph()
+    graph.edata["wide"] = torch.zeros(graph.num_edges, 1000, dtype=torch.uint8)
+    with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
+        (batch,), counted = counts(store, lambda: list(gnnpipe.LinkLoader(store, graph.edge_index[:, :20], [1])))
+    assert 0 < counted["reply_bytes"] - batch.blocks[0].edata["wide"].nbytes < 100_000
 
 
 def test_the_cost_model(server):
@@ -170,6 +204,10 @@ def test_ids_past_int32_travel_whole():
         (lambda s: s.fetch_features("é" * 20_000, [0]), ValueError, "does not have"),
         (lambda s: s.sample_multilayer_neighbors([0], [1], colour=1), TypeError, "colour"),
         (lambda s: s.sample_with_features([0], [1], x="x"), TypeError, "list of names"),
+        (lambda s: gnnpipe.connect(str(s.address), edata=["q"]), ValueError, r"edata names 'q'.*\['p', 'time'\]"),
+        (lambda s: gnnpipe.connect((s.address.host, s.address.port)), ValueError, "address must be like"),
+        (lambda s: gnnpipe.NodeLoader(s, [0], [1], edge_x="p"), ValueError, "edge_x is 'p'.*each block's edata"),
+        (lambda s: gnnpipe.sample_neighbors(s, [0], 1), TypeError, "is a store"),
     ],
 )
 def test_refusals(store, call, error, message):
@@ -262,6 +300,35 @@ def test_token_and_tls(tmp_path):
         for address in (untrusted, plain):
             with pytest.raises(ConnectionError, match="TLS"):
                 gnnpipe.connect(address, token="right", retries=0)
+
+
+@pytest.mark.parametrize("change", ["weights", "no weights", "edge order", "node data"])
+def test_a_server_that_comes_back_with_another_graph(change):
+    def graph(change=None):
+        src, dst = GRAPH.edge_index.flip(1) if change == "edge order" else GRAPH.edge_index
+        weight = None if change == "no weights" else torch.full([3000], 1.0 + (change == "weights"))
+        return gnnpipe.Graph.from_edges(src, dst, 300, weight, {"y": torch.arange(300) + (change == "node data")})
+
+    with distributed.GraphServer(graph(), port=0) as server:
+        store = gnnpipe.connect(server.address)
+    again = distributed.GraphServer(graph(change), port=store.address.port)
+    with store, again, pytest.raises(ValueError, match="another graph"):
+        sample_blocks(store, [0], [2])
+
+
+def test_leaving_a_loop_ends_its_retries():
+    with distributed.GraphServer(GRAPH, port=0) as server:
+        store = gnnpipe.connect(server.address, timeout=3600, retries=10**6)
+        batches = iter(gnnpipe.NodeLoader(store, range(300), [2], batch_size=10, num_threads=1, prefetch=1))
+        next(batches)
+        while store.describe()["counts"]["requests"] < 2:  # closing waits for that answer, so the next batch is ready
+            time.sleep(0.01)
+    ask, is_asking = store._ask, threading.Event()
+    with ThreadPoolExecutor(1) as pool, store:
+        store._ask = lambda *arguments, **named: is_asking.set() or ask(*arguments, **named)
+        next(batches)
+        assert is_asking.wait(20)
+        pool.submit(batches.close).result(20)
 
 
 def test_a_taken_port(server):

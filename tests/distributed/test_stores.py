@@ -104,6 +104,11 @@ class FanoutsReversed:
         return sample_blocks(GRAPH, seeds, fanouts[::-1])
 
 
+class MethodsDisagree(AllLayers):
+    def sample_neighbors(self, seeds, fanout):
+        return gnnpipe.sample_neighbors(GRAPH, seeds, fanout, edge_dir="out")
+
+
 class SortsFeatures(AllLayers):
     def fetch_features(self, name, nodes):
         return GRAPH.ndata[name][nodes.sort().values]
@@ -118,6 +123,7 @@ class SortsFeatures(AllLayers):
         (IgnoresExclude(), "exclude"),
         (Biased(), "equally often"),
         (FanoutsReversed(), "its fanout"),
+        (MethodsDisagree(), "its fanout"),
         (SortsFeatures(), "rows of 'x'"),
     ],
 )
