@@ -122,6 +122,10 @@ class RemoteStore:
         rows: Tensor = self._ask("features", name=name, nodes=self._nodes(nodes, "nodes"))["rows"]
         return rows
 
+    def edges_between(self, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, Tensor]:
+        reply = self._ask("edges", src=self._nodes(src, "src"), dst=self._nodes(dst, "dst"))
+        return reply["pairs"], reply["edge_ids"]
+
     def _nodes(self, nodes: ArrayLike, name: str) -> Ids:
         return Ids(store_seeds(self, as_tensor(nodes, name, _CPU), name), self.num_nodes)
 

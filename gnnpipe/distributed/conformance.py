@@ -73,6 +73,8 @@ class _Check:
             _fails(lambda: store_blocks(store, beyond, [1]), (IndexError, *_REFUSALS)), "an unknown seed must raise"
         )
         _expect(not self.takes(no_such_option=1), "an unknown option must raise a TypeError")
+        if hasattr(store, "edges_between"):
+            self.check_lookup()
         self.check_fairness()
         self.check_features(first[0].src_nodes)
         every_other = torch.arange(graph.num_edges, device=graph.device) % 2
@@ -140,6 +142,18 @@ class _Check:
         counts = block.edge_ids.unique(return_counts=True)[1]
         is_even = len(counts) == degree and (counts - mean).abs().max() < math.sqrt(3 * mean * math.log(2e6 * degree))
         _expect(is_even, "every edge of a node must be drawn equally often, afresh for each row")
+
+    def check_lookup(self) -> None:
+        """Every edge is asked for in both directions, of which one may be no edge."""
+        graph = self.graph
+        src, dst = torch.cat([graph.edge_index, graph.edge_index.flip(0)], 1)
+        pairs, ids = self.store.edges_between(src.clone(), dst.clone())
+        wanted = torch.stack([torch.repeat_interleave(graph.count_edges(src, dst)), graph.find_edges(src, dst)])
+        _expect(
+            pairs.dtype == ids.dtype == torch.int64
+            and sorted(zip(pairs.tolist(), ids.tolist(), strict=True)) == sorted(map(tuple, wanted.T.tolist())),
+            "edges_between must find each copy of each pair's edge once, in int64",
+        )
 
     def check_features(self, nodes: Tensor) -> None:
         store, ndata, names = self.store, self.graph.ndata, list(self.graph.ndata)

@@ -13,7 +13,9 @@ from gnnpipe.arrays import as_ids, as_int, check_range
 from gnnpipe.block import Block
 from gnnpipe.distributed.generators import restored
 from gnnpipe.distributed.wire import Ids, pack_blocks
-from gnnpipe.graph import Graph
+from gnnpipe.graph import Graph, as_pairs
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.pairs import list_located, locate_pairs
 from gnnpipe.kernels.ragged import row_slices
 from gnnpipe.raw import dtype_name, row_bytes, take_rows, to_bytes
 from gnnpipe.sampling.arguments import as_fanout, as_fanouts, oriented
@@ -55,6 +57,7 @@ class Service:
             "blocks": self._blocks,
             "neighbors": self._neighbors,
             "features": self._features,
+            "edges": self._edges,
         }
 
     def answer(self, request: Message) -> Message:
@@ -109,6 +112,14 @@ class Service:
         table, nodes = named_data(self.graph.ndata, name, "fetch_features"), self._seeds(nodes, "nodes")
         self._check_reply(len(nodes) * row_bytes(table))
         return {"rows": take_rows(table, nodes)}
+
+    def _edges(self, src: Any, dst: Any) -> Message:
+        topology = self.graph.topology
+        src, dst = as_pairs(self._seeds(src, "src"), self._seeds(dst, "dst"))
+        pairs, first, count = compiled(locate_pairs)(topology.indptr, topology.indices, src, dst)
+        self._check_reply(int(count.sum()) * self._edge_bytes([]))
+        pairs, edge_ids = compiled(list_located)(topology.edge_ids, pairs, first, count)
+        return {"pairs": Ids(pairs, len(src)), "edge_ids": Ids(edge_ids, topology.num_edges)}
 
     def _seeds(self, seeds: Any, name: str = "seeds") -> Tensor:
         ids = as_ids(seeds, name)

@@ -29,5 +29,10 @@ def edges_between(
 ) -> tuple[Tensor, Tensor]:
     """Every edge `src[i] -> dst[i]` of sorted rows: its `i` and its id, both int64."""
     hit, first, count = locate_pairs(indptr, indices, src, dst)
+    return list_located(edge_ids, hit, first, count)
+
+
+def list_located(edge_ids: Tensor | None, hit: Tensor, first: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """`edges_between`, from what `locate_pairs` found."""
     ptr, positions = concatenate_ranges(first, count)
     return hit.index_select(0, row_of_entries(ptr, positions.size(0))), ids_at(edge_ids, positions)

@@ -113,8 +113,11 @@ class EdgeLookup:
             return torch.cat([row for row, _ in found]), torch.cat([numbers for _, numbers in found])
         if not is_store(self.graph):
             return _search(whole_topology(self.graph), links.src, links.dst)
-        # A store has no search of its own, but it can list a node's edges.
         self._requests += 1
+        if hasattr(self.graph, "edges_between"):
+            rows, numbers = self.graph.edges_between(links.src, links.dst)
+            return rows, numbers
+        # A store without a search of its own can still list a node's edges.
         nodes, dst = links.dst.unique(return_inverse=True)
         block = list_edges(self.graph, nodes)
         src, row = block.edge_index

@@ -44,6 +44,12 @@ class MiniBatchStore(Protocol):
 
 
 @runtime_checkable
+class LookupStore(Protocol):
+    def edges_between(self, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
+        """Every edge `src[i] -> dst[i]`, parallel copies included: its `i` and its id, both int64."""
+
+
+@runtime_checkable
 class LaborStore(Protocol):
     def sample_labor_blocks(self, seeds: Tensor, fanouts: Sequence[int], **options: Any) -> list[Block]:
         """What `labor_blocks` returns."""

@@ -156,12 +156,23 @@ def test_link_batches_in_time_equal_the_local_ones(store, names):
     assert_same_batches(far, near)
 
 
-def test_looking_up_links_brings_no_edge_data():
+@pytest.mark.parametrize("searches", [True, False])
+def test_looking_up_links_brings_no_edge_data(searches, monkeypatch):
+    if not searches:
+        monkeypatch.delattr(distributed.RemoteStore, "edges_between")
     graph = make_graph()
     graph.edata["wide"] = torch.zeros(graph.num_edges, 1000, dtype=torch.uint8)
     with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
         (batch,), counted = counts(store, lambda: list(gnnpipe.LinkLoader(store, graph.edge_index[:, :20], [1])))
-    assert 0 < counted["reply_bytes"] - batch.blocks[0].edata["wide"].nbytes < 100_000
+    assert 0 < counted["reply_bytes"] - batch.blocks[0].edata["wide"].nbytes < (9000 if searches else 100_000)
+
+
+def test_a_lookup_of_many_parallel_edges_is_refused():
+    graph = gnnpipe.Graph.from_edges([0] * 100_000, [1] * 100_000)
+    with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
+        assert store.edges_between([1, 0], [0, 1])[0].tolist() == [1] * 100_000
+        with pytest.raises(ValueError, match="max_reply_bytes"):
+            store.edges_between([0] * 100_000, [1] * 100_000)
 
 
 def test_the_cost_model(server):
@@ -198,6 +209,8 @@ def test_ids_past_int32_travel_whole():
         (lambda s: sample_blocks(s, [0], [2**20, -1], replace=True), ValueError, "max_reply_bytes"),
         (lambda s: s.sample_neighbors([0] * 20_000, -1), ValueError, "max_reply_bytes"),
         (lambda s: sample_blocks(s, [0], [1], exclude=[0] * 30_000), ValueError, "max_request_bytes"),
+        (lambda s: s.edges_between([0] * 20_001, [0] * 20_001), ValueError, "20001 src.*max_seeds"),
+        (lambda s: s.edges_between([0], [0, 1]), ValueError, "one length"),
         (lambda s: sample_blocks(s, [300], [1]), IndexError, "is 300"),
         (lambda s: sample_blocks(s, [0], [1], exclude=[3000]), IndexError, "exclude.* is 3000"),
         (lambda s: sample_blocks(s, [0], [1], prob="q"), ValueError, r"prob names 'q'.*\['p', 'time'\]"),

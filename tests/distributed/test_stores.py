@@ -109,6 +109,13 @@ class MethodsDisagree(AllLayers):
         return gnnpipe.sample_neighbors(GRAPH, seeds, fanout, edge_dir="out")
 
 
+class MissesParallelEdges(AllLayers):
+    def edges_between(self, src, dst):
+        count = GRAPH.count_edges(src, dst)
+        pairs = count.nonzero().view(-1)
+        return pairs, GRAPH.find_edges(src, dst)[(count.cumsum(0) - count)[pairs]]
+
+
 class SortsFeatures(AllLayers):
     def fetch_features(self, name, nodes):
         return GRAPH.ndata[name][nodes.sort().values]
@@ -124,6 +131,7 @@ class SortsFeatures(AllLayers):
         (Biased(), "equally often"),
         (FanoutsReversed(), "its fanout"),
         (MethodsDisagree(), "its fanout"),
+        (MissesParallelEdges(), "each copy"),
         (SortsFeatures(), "rows of 'x'"),
     ],
 )
