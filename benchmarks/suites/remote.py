@@ -50,14 +50,17 @@ def one_batch(graph: str, seeds: int, fanouts: list[int], delay: float, per_laye
     return Job(lambda ids: gnnpipe.sample_blocks(asked, ids, fanouts), work, draw, stack.close)
 
 
-def epoch(graph: str, seeds: int, local: bool = False) -> Job:
+def epoch(graph: str, seeds: int, links: bool = False, local: bool = False) -> Job:
     import gnnpipe
 
     stack = ExitStack()
     source = gnnpipe.load(services.saved(graph)) if local else connected(stack, graph)
 
     def call(ids: torch.Tensor) -> int:
-        loader = gnnpipe.NodeLoader(source, ids, FANOUTS, batch_size=1024, shuffle=True, seed=0)
+        if links:
+            loader = gnnpipe.LinkLoader(source, ids.view(2, -1), [10, 10], shuffle=True, seed=0)
+        else:
+            loader = gnnpipe.NodeLoader(source, ids, FANOUTS, batch_size=1024, shuffle=True, seed=0)
         return sum(block.num_edges for batch in loader for block in batch.blocks)
 
     return Job(call, lambda edges: {"edges": edges}, partial(seeds_of, source, seeds), stack.close)
@@ -88,13 +91,19 @@ CASES = [
         for graph in ("arxiv", "products")
         for fanouts in ([5, 5, 5], FANOUTS)
     ),
-    Case(
-        f"{graphs.label('products')}, NodeLoader epoch of 48 batches of 1,024 seeds, {FANOUTS}",
-        [Contender(OURS, epoch, role="ours"), Contender(LOCAL, partial(epoch, local=True), role="info")],
-        {"graph": "products", "seeds": 48 * 1024},
-        data="products",
-        threads=2,
-        tolerance=0.01,
-        figures=[time_over(LOCAL, OURS, "share of the local throughput", at_least=0.5)],
+    *(
+        Case(
+            f"{graphs.label('products')}, {name}",
+            [Contender(OURS, epoch, role="ours"), Contender(LOCAL, partial(epoch, local=True), role="info")],
+            {"graph": "products", "seeds": 48 * 1024, "links": links},
+            data="products",
+            threads=2,
+            tolerance=0.01,
+            figures=[time_over(LOCAL, OURS, "share of the local throughput", **target)],
+        )
+        for name, links, target in [
+            (f"NodeLoader epoch of 48 batches of 1,024 seeds, {FANOUTS}", False, {"at_least": 0.5}),
+            ("LinkLoader epoch of 48 batches of 512 random pairs, [10, 10]", True, {}),
+        ]
     ),
 ]

@@ -245,7 +245,7 @@ class LinkLoader(SourceLoader[LinkBatch]):
         inputs = source.load(seeds, generator, **extra)
         for edge_ids in map(source.edge_ids, inputs.blocks):
             both = [(edge_ids[key], hidden[key]) for key in hidden] if source.is_typed else [(edge_ids, hidden)]
-            if any(torch.isin(*pair).any() for pair in both):
+            if any(_overlap(*pair) for pair in both):
                 raise ValueError(f"the sampler ignored exclude, so its blocks show the targets; {way_out}")
         return inputs
 
@@ -279,6 +279,13 @@ class LinkLoader(SourceLoader[LinkBatch]):
             for field, values in zip(fields, pieces, strict=True):
                 field.update(zip((relations[number] for number in group.relations), values, strict=True))
         return fields[0], fields[1], fields[2]
+
+
+def _overlap(many: Tensor, few: Tensor) -> bool:
+    """Whether they share an id. `isin` sorts all of `many`, so first their low bits rule most of them out."""
+    size = 64 << len(few).bit_length()
+    marks = few.new_zeros(size, dtype=torch.bool).index_fill_(0, few & (size - 1), True)
+    return bool(torch.isin(many[marks.index_select(0, many & (size - 1))], few).any())
 
 
 def _number_ends(parts: list[Links]) -> tuple[Any, Any, list[Tensor]]:

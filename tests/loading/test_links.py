@@ -148,6 +148,12 @@ def test_a_sampler_must_exclude():
     assert len(list(LinkLoader(graph, [[0], [3]], cannot))) == 1
 
 
+def test_a_sampler_is_not_blamed_for_ids_that_resemble_the_excluded_ones():
+    star = Graph.from_edges(range(1, 5001), [0] * 5000)
+    (mb,) = LinkLoader(star, [[1], [0]], partial(gnnpipe.sample_blocks, star, fanouts=[-1]), negatives=0)
+    assert sorted(mb.blocks[0].edge_ids.tolist()) == list(range(1, 5000))
+
+
 def test_a_collective_store_gets_as_many_calls_whatever_is_drawn():
     counts = set()
     for num_edges in (10, 300):
