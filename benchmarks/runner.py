@@ -71,7 +71,7 @@ class Runner:
                 turn(contender, 0, calls, self.seconds / 10)
         for round_ in range(1, 1 if case.once else ROUNDS + 1):
             for contender in _still_racing(case, samples):
-                turn(contender, round_, 1, self.seconds / ROUNDS)
+                turn(contender, round_, 1, self.seconds * case.longer / ROUNDS)
         self._tell_all("finish")
 
         samples = {name: mine for name, mine in samples.items() if name not in errors}

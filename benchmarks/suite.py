@@ -75,6 +75,7 @@ class Case:
     tolerance: float = 0.0  # relative, on work; sampling noise is added unless it is 0
     memory: bool = False  # measure the peak of the first call (Linux)
     slow: bool = False  # left out by --quick and by pytest
+    longer: float = 1  # times the usual seconds, for a figure that must be precise
     once: bool = False  # one call, with no warm-up
     available: bool = True  # False where its data is missing
 

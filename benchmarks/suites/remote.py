@@ -81,6 +81,7 @@ CASES = [
             ],
             {"graph": graph, "seeds": 64, "fanouts": fanouts, "delay": 0.005},
             data=graph,
+            longer=6,
             tolerance=0.01,
             figures=[
                 round_trips(OURS, at_most=1),
