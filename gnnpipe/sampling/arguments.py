@@ -71,13 +71,12 @@ def as_prob(prob: ArrayLike | None, topology: Topology) -> Tensor | None:
 
 
 def as_draw(
-    topology: Topology, seeds: ArrayLike, replace: Any, prob: ArrayLike | None, generator: Any
-) -> tuple[Tensor, bool, Tensor | None]:
-    """The checked `seeds`, `replace` and `prob` of a draw of neighbours."""
+    topology: Topology, seeds: ArrayLike, prob: ArrayLike | None, generator: Any
+) -> tuple[Tensor, Tensor | None]:
+    """`seeds` and `prob`, checked along with `generator` against the topology that is drawn from."""
     device = topology.indices.device
     check_generator(generator, device)
-    seeds = as_ids(seeds, "seeds", device, mask_of=topology.num_dst)
-    return seeds, check_flag(replace, "replace"), as_prob(prob, topology)
+    return as_ids(seeds, "seeds", device, mask_of=topology.num_dst), as_prob(prob, topology)
 
 
 def excluded_positions(exclude: ArrayLike | None, topology: Topology) -> Tensor | None:

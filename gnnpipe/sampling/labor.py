@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Generator
 
-from gnnpipe.arrays import ArrayLike, as_ids
+from gnnpipe.arrays import ArrayLike
 from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.labor import labor_layers
-from gnnpipe.sampling.arguments import as_fanouts, check_generator, excluded_positions, explaining, oriented
+from gnnpipe.sampling.arguments import as_draw, as_fanouts, excluded_positions, explaining, oriented
 from gnnpipe.sampling.neighbors import make_block
 from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.stores import ask_store, is_store
@@ -40,8 +40,7 @@ def labor_blocks(
             ask_store(labor_blocks, graph, seeds, fanouts, exclude=exclude, edge_dir=edge_dir, generator=generator)
         )
     adjacency, topology = oriented(graph, edge_dir)
-    seeds = as_ids(seeds, "seeds", adjacency.device, mask_of=topology.num_dst)
-    check_generator(generator, adjacency.device)
+    seeds, _ = as_draw(topology, seeds, None, generator)
     excluded = excluded_positions(exclude, topology)
     table = node_table(topology.num_dst, adjacency.device)
     with explaining(topology, seeds):

@@ -11,7 +11,15 @@ from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_tensor, check_r
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.neighbors import compact_edges, find_neighbors, sample_layers
-from gnnpipe.sampling.arguments import as_draw, as_fanout, as_fanouts, excluded_positions, explaining, oriented
+from gnnpipe.sampling.arguments import (
+    as_draw,
+    as_fanout,
+    as_fanouts,
+    check_flag,
+    excluded_positions,
+    explaining,
+    oriented,
+)
 from gnnpipe.sampling.scratch import node_table
 
 
@@ -27,7 +35,8 @@ def neighbor_blocks(
 ) -> list[Block]:
     """`sample_blocks` for a sparse tensor or a `Graph`."""
     adjacency, topology = oriented(graph, edge_dir)
-    seeds, replace, prob = as_draw(topology, seeds, replace, prob, generator)
+    seeds, prob = as_draw(topology, seeds, prob, generator)
+    replace = check_flag(replace, "replace")
     options = as_fanouts(fanouts, replace), replace, prob, excluded_positions(exclude, topology)
     table = node_table(topology.num_dst, adjacency.device)
     with explaining(topology, seeds, prob):
@@ -63,7 +72,8 @@ def sample_neighbors(
     ([3, 2, 3], [0, 1, 1], [2, 1, 0])
     """
     adjacency, topology = oriented(csc, edge_dir)
-    seeds, replace, prob = as_draw(topology, seeds, replace, prob, generator)
+    seeds, prob = as_draw(topology, seeds, prob, generator)
+    replace = check_flag(replace, "replace")
     options = as_fanout(fanout, "fanout", replace), replace, prob, excluded_positions(exclude, topology)
     with explaining(topology, seeds, prob):
         src, row, edge_ids = compiled_without_grad(find_neighbors)(

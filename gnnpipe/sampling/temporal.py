@@ -9,7 +9,15 @@ from gnnpipe.arrays import ArrayLike, check_range
 from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.temporal import sample_temporal_layers
-from gnnpipe.sampling.arguments import as_draw, as_fanouts, excluded_positions, explaining, oriented, whole_topology
+from gnnpipe.sampling.arguments import (
+    as_draw,
+    as_fanouts,
+    check_flag,
+    excluded_positions,
+    explaining,
+    oriented,
+    whole_topology,
+)
 from gnnpipe.sampling.neighbors import make_block
 from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.timeline import Run, Timing, timeline_of
@@ -39,7 +47,8 @@ def temporal_blocks(
     if edge_dir == "in":
         topology = whole_topology(graph)
     device, num_nodes = adjacency.device, topology.num_dst
-    seeds, replace, prob = as_draw(topology, seeds, replace, prob, generator)
+    seeds, prob = as_draw(topology, seeds, prob, generator)
+    replace = check_flag(replace, "replace")
     check_range(seeds, "seeds", num_nodes)
     timing.check(replace, prob)
     fanouts = as_fanouts(fanouts, replace)

@@ -7,12 +7,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.arrays import ArrayLike, as_ids, as_int
+from gnnpipe.arrays import ArrayLike, as_int
 from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.pinsage import pinsage_layers
 from gnnpipe.kernels.walks import walk_from
-from gnnpipe.sampling.arguments import as_fanouts, as_prob, check_generator, excluded_positions, explaining, oriented
+from gnnpipe.sampling.arguments import (
+    as_draw,
+    as_fanouts,
+    excluded_positions,
+    explaining,
+    oriented,
+)
 from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.stores import ask_store, is_store
 
@@ -59,10 +65,8 @@ def random_walks(
     if is_store(graph):
         options = {"prob": prob, "exclude": exclude, "edge_dir": edge_dir, "generator": generator}
         return Walks(*ask_store(random_walks, graph, seeds, length, restart_prob=restart_prob, **options))
-    adjacency, topology = oriented(graph, edge_dir)
-    seeds = as_ids(seeds, "seeds", adjacency.device, mask_of=topology.num_dst)
-    prob = as_prob(prob, topology)
-    check_generator(generator, adjacency.device)
+    _, topology = oriented(graph, edge_dir)
+    seeds, prob = as_draw(topology, seeds, prob, generator)
     steps = length, restart_prob, prob, excluded_positions(exclude, topology)
     with explaining(topology, seeds, prob):
         return Walks(
@@ -116,9 +120,7 @@ def pinsage_blocks(
         options = {"prob": prob, "exclude": exclude, "edge_dir": edge_dir, "generator": generator}
         return list(ask_store(pinsage_blocks, graph, seeds, fanouts, **shape, **options))
     adjacency, topology = oriented(graph, edge_dir)
-    seeds = as_ids(seeds, "seeds", adjacency.device, mask_of=topology.num_dst)
-    prob = as_prob(prob, topology)
-    check_generator(generator, adjacency.device)
+    seeds, prob = as_draw(topology, seeds, prob, generator)
     steps = num_walks, length, stride, stop_prob, prob, excluded_positions(exclude, topology)
     table = node_table(topology.num_dst, adjacency.device)
     with explaining(topology, seeds, prob):
