@@ -4,14 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 from gnnpipe import datasets, distributed, interop, sampling, scripting, transforms
 from gnnpipe.aggregation import aggregate
-from gnnpipe.batching import Batch, batch, unbatch
+from gnnpipe.batching.collation import collate
+from gnnpipe.batching.graphs import Batch, batch, unbatch
 from gnnpipe.block import Block, Neighbors
-from gnnpipe.collation import collate
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
 from gnnpipe.loading import GraphLoader, LinkLoader, NodeLoader, infer_layerwise, split_edges
-from gnnpipe.sampling import NeighborSampler, sample_blocks, sample_neighbors, to_block
-from gnnpipe.storage import load, save
+from gnnpipe.sampling import sample_blocks, sample_neighbors, to_block
+from gnnpipe.scripting import NeighborSampler
+from gnnpipe.storage.objects import load, save
 
 __all__ = [
     "Batch",

@@ -12,8 +12,8 @@ from dataclasses import asdict
 import torch
 
 from gnnpipe import distributed
-from gnnpipe.distributed.addresses import DEFAULT_PORT
-from gnnpipe.distributed.shards import TOPOLOGIES
+from gnnpipe.distributed.flight.addresses import DEFAULT_PORT
+from gnnpipe.distributed.partitioned.shards import TOPOLOGIES
 
 _LIMITS = asdict(distributed.Limits())
 

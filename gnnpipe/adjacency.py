@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_tensor, check_rows, gatherable
-from gnnpipe.derived import derived
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.reduction import transpose_rows
+from gnnpipe.kernels.rows.reduction import transpose_rows
 from gnnpipe.record import Record
 from gnnpipe.sparse import make_csr, split_sparse, unit_weights
+from gnnpipe.tensors.inputs import ArrayLike, as_tensor, check_rows, gatherable
+from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
 
 

@@ -1,19 +1,29 @@
 """Sums, averages or takes the maximum of each node's neighbours."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
-from gnnpipe.arrays import as_tensor, check_rows
-from gnnpipe.kernels.reduction import as_table, dot_pairs, from_table, max_rows, reduce_rows, sum_rows
+from gnnpipe.kernels.rows.reduction import as_table, dot_pairs, from_table, max_rows, reduce_rows, sum_rows
 from gnnpipe.sparse import make_csr
+from gnnpipe.tensors.inputs import as_tensor, check_rows
 from gnnpipe.topology import Topology
-from gnnpipe.tuples import BatchTuple, BlockTuple
 
 
-def aggregate(graph: Adjacency | Tensor | BlockTuple | BatchTuple, x: Tensor, reduce: str = "sum") -> Tensor:
+class CompressedEdges(Protocol):
+    """A block or batch as scripted and exported code hands it out."""
+
+    @property
+    def indptr(self) -> Tensor: ...
+    @property
+    def edge_index(self) -> Tensor: ...
+    @property
+    def edge_weight(self) -> Tensor | None: ...
+
+
+def aggregate(graph: Adjacency | Tensor | CompressedEdges, x: Tensor, reduce: str = "sum") -> Tensor:
     """The sum, mean or max of `weight * x[src]` over each destination's edges, in the dtype of `x`.
 
     `graph` is a block, a graph or a CSR or CSC tensor, and `x` has a row of any shape per source.

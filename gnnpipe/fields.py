@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_tensor, check_rows, gatherable
+from gnnpipe.tensors.inputs import ArrayLike, as_tensor, check_rows, gatherable
 
 _ROW_KINDS = {"ndata": "nodes", "edata": "edges", "gdata": "graphs"}
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
-from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
 from gnnpipe.topology import Topology
 
 Data = Mapping[str, ArrayLike] | None

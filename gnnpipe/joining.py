@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.packing import first_broken_part, join_parts
-from gnnpipe.kernels.ragged import concatenate_ranges, ramps, row_slices
+from gnnpipe.kernels.rows.packing import first_broken_part, join_parts
+from gnnpipe.kernels.rows.ragged import concatenate_ranges, ramps, row_slices
 from gnnpipe.topology import Topology
 
 

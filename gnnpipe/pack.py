@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
-from gnnpipe.arrays import ArrayLike, as_ids, check_range
-from gnnpipe.kernels.ragged import row_of_entries
+from gnnpipe.kernels.rows.ragged import row_of_entries
+from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 from gnnpipe.topology import Topology
 
 One = TypeVar("One")

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import INDEX_DTYPES
-from gnnpipe.kernels.pairs import locate_pairs
+from gnnpipe.kernels.rows.pairs import locate_pairs
+from gnnpipe.tensors.inputs import INDEX_DTYPES
 from gnnpipe.topology import Topology
 
 

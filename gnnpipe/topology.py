@@ -6,13 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import check_range
-from gnnpipe.derived import derived
-from gnnpipe.kernels.edges import compress_edges, in_order
-from gnnpipe.kernels.neighbors import ids_at
-from gnnpipe.kernels.pairs import edges_between, locate_pairs
-from gnnpipe.kernels.ragged import pointers, row_of_entries
-from gnnpipe.memory import large_empty
+from gnnpipe.kernels.rows.edges import compress_edges, in_order
+from gnnpipe.kernels.rows.pairs import edges_between, locate_pairs
+from gnnpipe.kernels.rows.ragged import ids_at, pointers, row_of_entries
+from gnnpipe.tensors.inputs import check_range
+from gnnpipe.tensors.lazy import derived
+from gnnpipe.tensors.memory import large_empty
 
 
 class Topology:

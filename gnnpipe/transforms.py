@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_integers, as_tensor
-from gnnpipe.batching import Batch, pack_edges
+from gnnpipe.batching.graphs import Batch, pack_edges
 from gnnpipe.fields import as_mapping
 from gnnpipe.graph import Graph
+from gnnpipe.tensors.inputs import ArrayLike, as_integers, as_tensor
 from gnnpipe.topology import Topology
 
 __all__ = ["add_reverse_edges", "add_self_loops", "merge_parallel_edges", "relabel"]

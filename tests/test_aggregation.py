@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from gnnpipe import Block, Graph, aggregate
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.reduction import reduce_rows
+from gnnpipe.kernels.rows.reduction import reduce_rows
 from tests.graphs import csr, edge_lists
 
 REDUCTIONS = ["sum", "mean", "max"]

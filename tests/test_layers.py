@@ -34,7 +34,7 @@ def test_imports_point_down():
 
 
 def test_kernels_import_no_library_but_torch():
-    kernels = [path for path in (PACKAGE / "kernels").glob("*.py") if path.name != "compiler.py"]
+    kernels = [path for path in (PACKAGE / "kernels").rglob("*.py") if path.name != "compiler.py"]
     assert {name.split(".")[0] for path in kernels for name in imports(path)} == {"gnnpipe", "torch", "typing"}
 
 

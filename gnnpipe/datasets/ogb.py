@@ -5,10 +5,10 @@ from pathlib import Path
 
 from torch import Tensor
 
-from gnnpipe.batching import Batch, pack_edges
+from gnnpipe.batching.graphs import Batch, pack_edges
 from gnnpipe.datasets.tables import check_between, read_integers, read_numbers, with_rows
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.ragged import pointers, row_of_entries
+from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.transforms import add_reverse_edges
 
 Splits = dict[str, Tensor]

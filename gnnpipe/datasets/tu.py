@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from gnnpipe.batching import Batch, pack_edges
+from gnnpipe.batching.graphs import Batch, pack_edges
 from gnnpipe.datasets.tables import check_between, read_integers, read_numbers, with_rows
-from gnnpipe.kernels.ragged import pointers
+from gnnpipe.kernels.rows.ragged import pointers
 
 
 def read_tu(folder: str | PathLike[str]) -> Batch:

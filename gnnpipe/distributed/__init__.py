@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gnnpipe.distributed.conformance import check_store
-from gnnpipe.distributed.partitioned import PartitionedStore
-from gnnpipe.distributed.service import Limits
-from gnnpipe.distributed.shards import partition
+from gnnpipe.distributed.flight.service import Limits
+from gnnpipe.distributed.partitioned.shards import partition
+from gnnpipe.distributed.partitioned.store import PartitionedStore
 
 if TYPE_CHECKING:
-    from gnnpipe.distributed.client import RemoteStore, connect
-    from gnnpipe.distributed.server import GraphServer
+    from gnnpipe.distributed.flight.client import RemoteStore, connect
+    from gnnpipe.distributed.flight.server import GraphServer
 
 __all__ = ["GraphServer", "Limits", "PartitionedStore", "RemoteStore", "check_store", "connect", "partition"]
 
@@ -24,4 +24,4 @@ def __getattr__(name: str) -> Any:
         importlib.import_module("pyarrow.flight")
     except ImportError as error:
         raise ImportError(f"{name} needs Arrow Flight: pip install 'gnnpipe[flight]'") from error
-    return getattr(importlib.import_module(f"{__name__}.{_NEED_ARROW[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.flight.{_NEED_ARROW[name]}"), name)

@@ -11,8 +11,8 @@ from torch import Generator, Tensor
 
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph
-from gnnpipe.raw import take_rows, to_bytes
 from gnnpipe.sampling.stores import is_store, store_blocks
+from gnnpipe.tensors.bytes import take_rows, to_bytes
 
 _PARTS = ("indptr", "indices", "src_nodes", "dst_nodes", "edge_ids", "weight")
 _REFUSALS = (TypeError, ValueError, NotImplementedError)

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.aggregation import aggregate
-from gnnpipe.derived import derived
 from gnnpipe.fields import Fields
 from gnnpipe.hetero.graph import Bipartite, HeteroGraph
 from gnnpipe.hetero.names import Relation, by_type
 from gnnpipe.joining import join_fields, join_topologies, join_weights, pointers_of
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.hetero_packing import take_hetero_graphs
-from gnnpipe.kernels.ragged import pointers, row_of_entries
+from gnnpipe.kernels.rows.hetero_packing import take_hetero_graphs
+from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.pack import Pack, graph_row, membership, split_edges, split_fields
+from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from gnnpipe.block import Block
-from gnnpipe.derived import derived
 from gnnpipe.hetero.names import Relation, find_relation, has_relation
-from gnnpipe.kernels.ragged import ramps
+from gnnpipe.kernels.rows.ragged import ramps
 from gnnpipe.record import Record
+from gnnpipe.tensors.lazy import derived
 
 # Relations are cut in runs, which takes few calls. A run has about this many row pointers, which fit the cache.
 _POINTERS_AT_ONCE = 2**19

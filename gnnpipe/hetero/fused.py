@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hetero.names import Relation
-from gnnpipe.kernels.ragged import narrowest, pointers, ramps
+from gnnpipe.kernels.rows.ragged import narrowest, pointers, ramps
 from gnnpipe.topology import Topology
 
 # Up to this many relations, a few calls for each cost less than sorting a layer's rows by relation.

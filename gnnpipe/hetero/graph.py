@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
-from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_device, check_range
-from gnnpipe.derived import derived
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
 from gnnpipe.graph import Data, count_nodes, pairs_in
 from gnnpipe.hetero.fused import Fused
 from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation, find_relation, has_relation, naming
 from gnnpipe.record import Record
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_device, check_range
+from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
 
 DataByType = Mapping[str, Mapping[str, ArrayLike]] | None

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import check_square
-from gnnpipe.arrays import as_edge_values
-from gnnpipe.batching import batch, pack_edges
+from gnnpipe.batching.graphs import batch, pack_edges
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
 from gnnpipe.interop.parts import as_validated, check_pointers, edge_data, graph_of_edges, pack_typed
-from gnnpipe.kernels.ragged import pointers
+from gnnpipe.kernels.rows.ragged import pointers
+from gnnpipe.tensors.inputs import as_edge_values
 from gnnpipe.topology import Topology
 
 # DGL's names for the one node type and the one relation of a graph without types.

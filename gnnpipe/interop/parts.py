@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
-from gnnpipe.arrays import check_range
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
-from gnnpipe.kernels.ragged import pointers, row_of_entries
+from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
+from gnnpipe.tensors.inputs import check_range
 from gnnpipe.topology import Topology
 
 

@@ -3,9 +3,9 @@
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.graphs import GraphLoader
 from gnnpipe.loading.inference import infer_layerwise
-from gnnpipe.loading.links import LinkBatch, LinkLoader
+from gnnpipe.loading.links.loader import LinkBatch, LinkLoader
+from gnnpipe.loading.links.splitting import split_edges
 from gnnpipe.loading.nodes import MiniBatch, NodeLoader
-from gnnpipe.loading.splitting import split_edges
 
 __all__ = [
     "GraphLoader",

@@ -12,12 +12,12 @@ import torch
 import torch.distributed as dist
 from torch import Generator, Tensor
 
-from gnnpipe.arrays import as_int
 from gnnpipe.loading.schedule import Cuts, cuts_by_count
 from gnnpipe.loading.threads import run_ahead, suitable_thread_count
 from gnnpipe.loading.transfer import as_device, receive, send
 from gnnpipe.record import map_tensors
 from gnnpipe.sampling.arguments import check_flag
+from gnnpipe.tensors.inputs import as_int
 
 Item = TypeVar("Item")
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_tensor, check_range, check_rows
 from gnnpipe.hetero.names import by_relation, by_type
-from gnnpipe.loading.buffers import Buffers
+from gnnpipe.tensors.buffers import Buffers
+from gnnpipe.tensors.inputs import ArrayLike, as_tensor, check_range, check_rows
 
 # An array, the name of the graph's or the store's data, or a dict of those. On a HeteroGraph, a dict of those by type.
 Data = ArrayLike | None

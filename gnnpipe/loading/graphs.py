@@ -8,17 +8,17 @@ import torch
 from torch import Generator, Tensor
 from torch.utils.data import IterableDataset
 
-from gnnpipe.arrays import as_int
-from gnnpipe.batching import Batch
-from gnnpipe.collation import collate
+from gnnpipe.batching.collation import collate
+from gnnpipe.batching.graphs import Batch
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
-from gnnpipe.kernels.batches import take_batches
 from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.rows.batches import take_batches
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
 from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.sparse import is_sparse
+from gnnpipe.tensors.inputs import as_int
 from gnnpipe.topology import Topology
 
 _BYTES_PER_GATHER = 1 << 23  # smaller batches are gathered several at a time

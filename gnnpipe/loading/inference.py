@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import as_int
 from gnnpipe.hetero import HeteroGraph
 from gnnpipe.loading.features import Data
 from gnnpipe.loading.nodes import NodeLoader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
 from gnnpipe.sampling.arguments import oriented
 from gnnpipe.sampling.stores import is_store
+from gnnpipe.tensors.inputs import as_int
 
 
 class _AllNodes(NodeLoader):

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.arrays import ArrayLike, as_ids, check_range
 from gnnpipe.hetero.names import by_type
 from gnnpipe.loading.features import Data
 from gnnpipe.loading.source import Source, SourceLoader
 from gnnpipe.record import Record
+from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 
 
 @dataclass(eq=False)

@@ -8,26 +8,22 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.adjacency import as_adjacency, check_square
-from gnnpipe.arrays import as_tensor
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.together import sample_together
 from gnnpipe.loading.engine import Item, Loader
 from gnnpipe.loading.features import Data, Features
 from gnnpipe.loading.transfer import tensors_in
-from gnnpipe.sampling.arguments import as_fanouts, as_prob, explaining, oriented
+from gnnpipe.sampling.arguments import as_fanouts
 from gnnpipe.sampling.blocks import sample_blocks
-from gnnpipe.sampling.neighbors import make_block
-from gnnpipe.sampling.scratch import node_table
+from gnnpipe.sampling.neighbors import sample_batches
 from gnnpipe.sampling.stores import is_store
-from gnnpipe.sampling.times import Clock, widen
+from gnnpipe.tensors.inputs import as_tensor
+from gnnpipe.tensors.times import Clock, widen
 
 _PLAIN_OPTIONS = ("replace", "prob", "edge_dir")
 _TIMES = ("edge_time", "node_time")
 
 _NODES_PER_PASS = 2**18  # batches are sampled together while they can reach no more nodes than this
 _BATCHES_PER_PASS = 16
-_MAX_SHARED_TABLE = 2**20  # more (batch, node) ids than this are hashed
 
 
 class Inputs(NamedTuple):
@@ -109,18 +105,8 @@ class Source:
 
     def load_together(self, seeds: list[Tensor], generator: Generator) -> list[Inputs]:
         """`load` for each of several small batches, for the fixed cost of one."""
-        adjacency, topology = oriented(self.graph, self.options.get("edge_dir", "in"))
-        options = self.fanouts, bool(self.options.get("replace")), as_prob(self.options.get("prob"), topology)
-        num_ids = topology.num_dst * len(seeds)
-        table = node_table(num_ids, self.device) if num_ids <= _MAX_SHARED_TABLE else None
-        with explaining(topology, seeds[0], options[2]):
-            batches = compiled(sample_together)(
-                topology.indptr, topology.indices, topology.edge_ids, seeds, *options, table, generator
-            )
-        return [
-            self._with_data([make_block(adjacency, *layer) for layer in layers], nodes)
-            for layers, nodes in zip(batches, seeds, strict=True)
-        ]
+        batches = sample_batches(self.graph, seeds, self.fanouts, generator=generator, **self.options)
+        return [self._with_data(blocks, nodes) for blocks, nodes in zip(batches, seeds, strict=True)]
 
     def _with_data(self, blocks: list[Any], seeds: Any, x: Any = None, y: Any = None) -> Inputs:
         edge_x = None if self.edge_x.tree is None else [self.edge_x.gather(self.edge_ids(block)) for block in blocks]

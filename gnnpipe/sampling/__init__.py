@@ -2,13 +2,11 @@
 
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.labor import labor_blocks
-from gnnpipe.sampling.module import NeighborSampler
 from gnnpipe.sampling.neighbors import sample_neighbors, to_block
 from gnnpipe.sampling.subgraphs import induced_subgraph, khop_subgraph, subgraph_blocks
 from gnnpipe.sampling.walks import pinsage_blocks, random_walks
 
 __all__ = [
-    "NeighborSampler",
     "induced_subgraph",
     "khop_subgraph",
     "labor_blocks",

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
-from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
-from gnnpipe.sampling.kept import Kept
+from gnnpipe.tensors.cache import Kept
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
 from gnnpipe.topology import Topology
 
 # With replacement the fanout alone sets a row's size, so a slip such as sys.maxsize must not get through.

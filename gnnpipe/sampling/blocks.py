@@ -6,14 +6,14 @@ from typing import Any, overload
 from torch import Generator, Tensor
 
 from gnnpipe.adjacency import Adjacency
-from gnnpipe.arrays import ArrayLike
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.sampling.hetero import Fanouts, hetero_blocks
 from gnnpipe.sampling.neighbors import neighbor_blocks
 from gnnpipe.sampling.stores import Store, is_store, store_blocks
 from gnnpipe.sampling.temporal import TemporalBlock, temporal_blocks
 from gnnpipe.sampling.timeline import Timing
+from gnnpipe.sampling.typed import Fanouts, hetero_blocks
+from gnnpipe.tensors.inputs import ArrayLike
 
 ByKey = Mapping[Any, ArrayLike] | None
 

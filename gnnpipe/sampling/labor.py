@@ -5,14 +5,14 @@ from typing import Any
 
 from torch import Generator
 
-from gnnpipe.arrays import ArrayLike
 from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.labor import labor_layers
+from gnnpipe.kernels.sample.labor import labor_layers
 from gnnpipe.sampling.arguments import as_draw, as_fanouts, excluded_positions, explaining, oriented
 from gnnpipe.sampling.neighbors import make_block
-from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.stores import ask_store, is_store
+from gnnpipe.tensors.inputs import ArrayLike
+from gnnpipe.tensors.scratch import node_table
 
 
 def labor_blocks(

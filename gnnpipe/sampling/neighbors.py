@@ -7,20 +7,22 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.adjacency import Adjacency
-from gnnpipe.arrays import ArrayLike, as_edge_values, as_ids, as_tensor, check_range
 from gnnpipe.block import Block, Neighbors
-from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.neighbors import compact_edges, find_neighbors, sample_layers
+from gnnpipe.kernels.compiler import compiled, compiled_without_grad
+from gnnpipe.kernels.sample.neighbors import compact_edges, find_neighbors, sample_layers
+from gnnpipe.kernels.sample.together import sample_together
 from gnnpipe.sampling.arguments import (
     as_draw,
     as_fanout,
     as_fanouts,
+    as_prob,
     check_flag,
     excluded_positions,
     explaining,
     oriented,
 )
-from gnnpipe.sampling.scratch import node_table
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_tensor, check_range
+from gnnpipe.tensors.scratch import node_table
 
 
 def neighbor_blocks(
@@ -44,6 +46,26 @@ def neighbor_blocks(
             topology.indptr, topology.indices, topology.edge_ids, seeds, *options, table, generator
         )
     return [make_block(adjacency, *layer) for layer in layers]
+
+
+def sample_batches(
+    graph: Any,
+    seeds: list[Tensor],
+    fanouts: list[int],
+    replace: bool = False,
+    prob: ArrayLike | None = None,
+    edge_dir: str = "in",
+    generator: Generator | None = None,
+) -> list[list[Block]]:
+    """`neighbor_blocks` for each of several small batches of checked int64 seeds, for the fixed cost of one."""
+    adjacency, topology = oriented(graph, edge_dir)
+    prob, num_ids = as_prob(prob, topology), topology.num_dst * len(seeds)
+    table = node_table(num_ids, adjacency.device) if num_ids <= 2**20 else None
+    with explaining(topology, seeds[0], prob):
+        batches = compiled(sample_together)(
+            topology.indptr, topology.indices, topology.edge_ids, seeds, fanouts, bool(replace), prob, table, generator
+        )
+    return [[make_block(adjacency, *layer) for layer in layers] for layers in batches]
 
 
 def make_block(

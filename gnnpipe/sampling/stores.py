@@ -10,11 +10,11 @@ from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike, as_ids, check_range
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.record import Record
 from gnnpipe.sampling.arguments import as_fanouts
 from gnnpipe.sampling.neighbors import to_block
+from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 
 
 @runtime_checkable

@@ -5,16 +5,16 @@ from typing import Any
 from torch import Generator
 
 from gnnpipe.adjacency import as_adjacency
-from gnnpipe.arrays import ArrayLike, as_ids, as_int, check_range
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.subgraphs import extract_subgraph
+from gnnpipe.kernels.sample.subgraphs import extract_subgraph
 from gnnpipe.sampling.arguments import check_generator, excluded_positions, explaining, oriented
 from gnnpipe.sampling.neighbors import make_block, neighbor_blocks
-from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.stores import is_store
 from gnnpipe.sampling.walks import as_steps, random_walks
+from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, check_range
+from gnnpipe.tensors.scratch import node_table
 from gnnpipe.topology import Topology
 
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from torch import Generator, Tensor
 
-from gnnpipe.arrays import ArrayLike, check_range
 from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.temporal import sample_temporal_layers
+from gnnpipe.kernels.sample.temporal import sample_temporal_layers
 from gnnpipe.sampling.arguments import (
     as_draw,
     as_fanouts,
@@ -19,9 +18,10 @@ from gnnpipe.sampling.arguments import (
     whole_topology,
 )
 from gnnpipe.sampling.neighbors import make_block
-from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.timeline import Run, Timing, timeline_of
-from gnnpipe.sampling.times import Clock
+from gnnpipe.tensors.inputs import ArrayLike, check_range
+from gnnpipe.tensors.scratch import node_table
+from gnnpipe.tensors.times import Clock
 
 
 class TemporalBlock(Block):

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnpipe.arrays import ArrayLike
-from gnnpipe.kernels.ragged import narrowest
-from gnnpipe.kernels.search import search_levels
+from gnnpipe.kernels.rows.ragged import narrowest
+from gnnpipe.kernels.rows.search import search_levels
 from gnnpipe.sampling.arguments import check_flag
-from gnnpipe.sampling.kept import Kept
-from gnnpipe.sampling.times import Clock, coarsest, widen
+from gnnpipe.tensors.cache import Kept
+from gnnpipe.tensors.inputs import ArrayLike
+from gnnpipe.tensors.times import Clock, coarsest, widen
 from gnnpipe.topology import Topology
 
 

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.arrays import ArrayLike, as_int
 from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.pinsage import pinsage_layers
-from gnnpipe.kernels.walks import walk_from
+from gnnpipe.kernels.sample.pinsage import pinsage_layers
+from gnnpipe.kernels.sample.walks import walk_from
 from gnnpipe.sampling.arguments import (
     as_draw,
     as_fanouts,
@@ -19,8 +18,9 @@ from gnnpipe.sampling.arguments import (
     explaining,
     oriented,
 )
-from gnnpipe.sampling.scratch import node_table
 from gnnpipe.sampling.stores import ask_store, is_store
+from gnnpipe.tensors.inputs import ArrayLike, as_int
+from gnnpipe.tensors.scratch import node_table
 
 # The arguments alone set the work per seed, so a slip such as sys.maxsize must not get through.
 MAX_STEPS = 2**20

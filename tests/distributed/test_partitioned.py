@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe.__main__ import main
-from gnnpipe.distributed import PartitionedStore, partition, shards
+from gnnpipe.distributed import PartitionedStore, partition
+from gnnpipe.distributed.partitioned import shards
 from tests.distributed.common import end, python
 from tests.distributed.rank import CHECKS, GRAPH, RANKS
 from tests.graphs import graphs

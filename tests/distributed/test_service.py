@@ -284,8 +284,8 @@ def test_any_value_is_answered_or_named(server, store, field, value):
 
 
 def test_other_addresses_need_a_token_and_tls(monkeypatch, tmp_path):
-    monkeypatch.setattr("gnnpipe.distributed.server._Endpoint", None)  # nothing here can open a socket
-    monkeypatch.setattr("gnnpipe.distributed.client.flight", None)
+    monkeypatch.setattr("gnnpipe.distributed.flight.server._Endpoint", None)  # nothing here can open a socket
+    monkeypatch.setattr("gnnpipe.distributed.flight.client.flight", None)
     for host in ("0.0.0.0", "::", "", "graphs.invalid", "127.0.0.1.invalid"):
         for options in ({}, {"token": "t"}, {"certificate": "c", "key": "k"}):
             with pytest.raises(ValueError, match="not loopback"):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.merged import group_edges, sample_merged
+from gnnpipe.kernels.sample.merged import group_edges, sample_merged
 from tests.interop.inputs import NUM_NODES, typed_edges
 
 KINDS, COUNTS = list(NUM_NODES), list(NUM_NODES.values())

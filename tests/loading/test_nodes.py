@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import gnnpipe
 from gnnpipe import NodeLoader, aggregate, infer_layerwise
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.together import sample_together
-from gnnpipe.loading.buffers import Buffers
+from gnnpipe.kernels.sample.together import sample_together
 from gnnpipe.sampling import labor_blocks
+from gnnpipe.tensors.buffers import Buffers
 from tests.loading.common import Store, contents, random_graph
 from tests.sampling_reference import check_blocks, edge_lists, evenly, fits, star
 

@@ -1,0 +1,6 @@
+"""Many graphs as one block-diagonal graph."""
+
+from gnnpipe.batching.collation import collate
+from gnnpipe.batching.graphs import Batch, batch, unbatch
+
+__all__ = ["Batch", "batch", "collate", "unbatch"]

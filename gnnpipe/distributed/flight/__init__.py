@@ -1,0 +1,1 @@
+"""A graph service in another process, over Arrow Flight."""

@@ -1,0 +1,1 @@
+"""A graph that is split over the ranks of `torch.distributed`."""

@@ -1,0 +1,1 @@
+"""PyG's data objects, and replacements for its loaders."""

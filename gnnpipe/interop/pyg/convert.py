@@ -1,0 +1,229 @@
+"""PyG's `Data`, `HeteroData`, `Batch` and data sets, in and out. `edge_index` is (src, dst) on both sides."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from gnnpipe.adjacency import Adjacency, check_square
+from gnnpipe.batching.graphs import Batch, batch, pack_edges
+from gnnpipe.block import Block
+from gnnpipe.graph import Graph
+from gnnpipe.hetero import HeteroBlock, HeteroGraph
+from gnnpipe.interop.parts import as_validated, check_pointers, edge_data, graph_of_edges, pack_typed, side_by_side
+from gnnpipe.interop.pyg.stores import PLAIN, count_nodes, label, read_edges, stores_of
+from gnnpipe.joining import join_fields, join_weights, pointers_of
+from gnnpipe.kernels.rows.ragged import row_of_entries
+from gnnpipe.sampling.stores import as_names
+from gnnpipe.tensors.inputs import as_edge_values, as_tensor
+
+Names = Sequence[str] | None
+
+_STRUCTURE = {"edge_index", "adj_t", "num_nodes"}
+_BATCH_STRUCTURE = _STRUCTURE | {"batch", "ptr"}
+
+
+class _Choice(NamedTuple):
+    """The attributes to take. None stands for all that a `HeteroData` keeps at that level."""
+
+    ndata: Names
+    edata: Names
+    gdata: Names
+    weight: str | None
+
+
+class _Parts(NamedTuple):
+    """One `Data` or `HeteroData`. All but `gdata` are dicts by node type or relation."""
+
+    num_nodes: dict[Any, int]
+    edges: dict[Any, Tensor]
+    weight: dict[Any, Tensor | None]
+    ndata: dict[Any, dict[str, Tensor]]
+    edata: dict[Any, dict[str, Tensor]]
+    gdata: dict[str, Tensor]
+
+
+def from_pyg(
+    data: Any, ndata: Names = None, edata: Names = None, gdata: Names = None, weight: str | None = None
+) -> Any:
+    """A `Data` as a `Graph` and a `HeteroData` as a `HeteroGraph`; a `Batch`, data set or list of them as one batch.
+
+    Args:
+        data: its edges keep their order, so edge ids index PyG's arrays.
+        ndata, edata, gdata: the names of the attributes with a row per node, a row per edge, and of the
+            whole graph. A `Data` does not record which is which, so name those that you need; a `HeteroData`
+            gives all by default. PyG's leading dimension of 1 is taken off graph data.
+        weight: the attribute that holds the edge weights. The values of an `adj_t` are weights by default.
+    """
+    from torch_geometric.data import Batch as PygBatch
+    from torch_geometric.data import Data, HeteroData
+
+    for argument, names in (("ndata", ndata), ("edata", edata), ("gdata", gdata)):
+        as_names(() if names is None else names, argument)
+    choice = _Choice(ndata, edata, gdata, weight)
+    if isinstance(data, PygBatch):
+        parts = _read(data, "data", choice, is_batch=True)
+        if PLAIN in parts.edges:
+            return _pack(parts, data.ptr)
+        return pack_typed(_as_graph(parts, "data"), {kind: data[kind].ptr for kind in parts.num_nodes}, "data")
+    if isinstance(data, (Data, HeteroData)):
+        return _as_graph(_read(data, "data", choice), "data")
+    if not (isinstance(data, Iterable) or hasattr(data, "__len__")) or isinstance(data, (Tensor, Mapping, str)):
+        raise TypeError(f"data must be PyG's Data or HeteroData, or a data set of them, not a {type(data).__name__}")
+    items = list(data) if isinstance(data, Iterable) else [data[i] for i in range(len(data))]
+    if any(isinstance(item, PygBatch) for item in items):  # each adds its graphs, as in `batch`
+        return batch([from_pyg(item, *choice) for item in items])
+    graphs = [_read(item, f"data[{i}]", choice) for i, item in enumerate(items)]
+    if graphs and all(PLAIN in parts.edges for parts in graphs):
+        return _pack_all(graphs)
+    return batch([_as_graph(parts, f"data[{i}]") for i, parts in enumerate(graphs)])
+
+
+def _read(data: Any, name: str, choice: _Choice, is_batch: bool = False) -> _Parts:
+    node_stores, edge_stores = stores_of(data, name)
+    whole = data.stores[0]  # holds the attributes of the graph itself
+    skipped = (_BATCH_STRUCTURE if is_batch else _STRUCTURE) | {choice.weight}
+    if PLAIN in edge_stores:
+        if choice[:3] == (None, None, None) and (unplaced := [key for key in whole if key not in skipped]):
+            raise ValueError(
+                f"{name} has the attributes {unplaced}, but does not record whether each belongs to nodes, edges or "
+                "the graph; list those that you need in ndata=, edata= and gdata=, or pass ndata=[] for none"
+            )
+        choice = _Choice(choice.ndata or (), choice.edata or (), choice.gdata or (), choice.weight)
+
+    def take(stores: dict[Any, Any], keys: Names, argument: str) -> dict[Any, dict[str, Tensor]]:
+        for key in keys or ():
+            if not any(key in store for store in stores.values()):
+                present = sorted({key for store in stores.values() for key in store} - _STRUCTURE)
+                raise ValueError(f"{argument} names {key!r}, which {name} lacks; it has {present}")
+        return {
+            owner: {
+                key: as_tensor(store[key], f"{label(name, owner)}.{key}")
+                for key in (store if keys is None else keys)
+                if key in store and not (keys is None and key in skipped)
+            }
+            for owner, store in stores.items()
+        }
+
+    edges, weights = {}, {}
+    for relation, store in edge_stores.items():
+        edges[relation], weights[relation] = read_edges(store, label(name, relation))
+    if choice.weight is not None:
+        named = take(edge_stores, [choice.weight], "weight")
+        weights.update({relation: found[choice.weight] for relation, found in named.items() if found})
+    gdata = take({None: whole}, choice.gdata, "gdata")[None]
+    return _Parts(
+        count_nodes(node_stores, edge_stores, name),
+        edges,
+        weights,
+        take(node_stores, choice.ndata, "ndata"),
+        take(edge_stores, choice.edata, "edata"),
+        gdata if is_batch else {key: x[0] if x.shape[:1] == (1,) else x for key, x in gdata.items()},
+    )
+
+
+def _as_graph(parts: _Parts, name: str) -> Any:
+    try:
+        if PLAIN not in parts.edges:
+            weights = {relation: weight for relation, weight in parts.weight.items() if weight is not None}
+            return HeteroGraph.from_edges(parts.edges, parts.num_nodes, weights, parts.ndata, parts.edata, parts.gdata)
+        src, dst = parts.edges[PLAIN]
+        data = parts.ndata[None], parts.edata[PLAIN], parts.gdata
+        return Graph.from_edges(src, dst, parts.num_nodes[None], parts.weight[PLAIN], *data)
+    except (IndexError, TypeError, ValueError) as error:
+        raise type(error)(f"in {name}, {error}") from None
+
+
+def _pack_all(graphs: list[_Parts]) -> Batch:
+    """Sorts the edges of all graphs at once, which is several times faster than making a `Graph` of each."""
+    edge_lists = [parts.edges[PLAIN] for parts in graphs]
+    edges = torch.cat(edge_lists, 1).long()
+    node_ptr = pointers_of([parts.num_nodes[None] for parts in graphs], edges.device)
+    edge_ptr = pointers_of([pairs.shape[1] for pairs in edge_lists], edges.device)
+    owner = row_of_entries(edge_ptr, edges.shape[1])
+    stray = ((edges < 0) | (edges >= node_ptr.diff()[owner])).any(0)
+    for i in [*owner[stray][:1].tolist(), *(i for i, parts in enumerate(graphs) if not _has_its_rows(parts))]:
+        _as_graph(graphs[i], f"data[{i}]")  # raises, with the details
+    src, dst = edges + node_ptr[owner]
+    return pack_edges(
+        src,
+        dst,
+        node_ptr,
+        join_weights([parts.weight[PLAIN] for parts in graphs], edge_ptr),
+        join_fields([parts.ndata[None] for parts in graphs], "ndata"),
+        join_fields([parts.edata[PLAIN] for parts in graphs], "edata"),
+        join_fields([parts.gdata for parts in graphs], "gdata", stack=True),
+    )
+
+
+def _has_its_rows(parts: _Parts) -> bool:
+    nodes, edges, weight = (parts.num_nodes[None],), parts.edges[PLAIN].shape[1:], parts.weight[PLAIN]
+    return (
+        all(x.shape[:1] == nodes for x in parts.ndata[None].values())
+        and all(x.shape[:1] == edges for x in parts.edata[PLAIN].values())
+        and (weight is None or weight.shape == edges)
+    )
+
+
+def _pack(parts: _Parts, node_ptr: Tensor) -> Batch:
+    """A batch that PyG has joined already."""
+    edges, weight = parts.edges[PLAIN], parts.weight[PLAIN]
+    check_pointers(node_ptr, parts.num_nodes[None], "data")
+    graph_of_edges(edges, node_ptr, node_ptr, "data")
+    if weight is not None:
+        as_edge_values(weight, "weight", edges.shape[1], edges.device)
+    return pack_edges(edges[0], edges[1], node_ptr, weight, parts.ndata[None], parts.edata[PLAIN], parts.gdata)
+
+
+def to_pyg(graph: Any) -> Any:
+    """A graph or sparse tensor as a `Data`, a `Batch` as PyG's, and their heterogeneous kinds as `HeteroData`.
+
+    Data keep their names and are shared; weights become `edge_weight`. A single graph's `gdata` gain a leading
+    dimension of 1. A block becomes the graph of its source nodes, with `n_id`, `e_id`, and the number of its
+    destinations as `batch_size`. A list becomes a list.
+    """
+    from torch_geometric.data import Batch as PygBatch
+    from torch_geometric.data import Data, HeteroData
+
+    if isinstance(graph, (list, tuple)):
+        return [to_pyg(item) for item in graph]
+    is_batch = hasattr(graph, "node_ptr")
+    gdata = {key: x if is_batch else x[None] for key, x in getattr(graph, "gdata", {}).items()}
+    if not isinstance(graph, (HeteroGraph, HeteroBlock)):
+        edges = as_validated(graph, "graph")
+        if not isinstance(edges, Block):
+            check_square(edges.topology, "graph")
+        of_nodes = _of_nodes(edges, lambda value: value) if isinstance(edges, (Graph, Block)) else {}
+        groups = {"ndata": of_nodes or {"num_nodes": edges.topology.num_src}, "edata": _of_edges(edges), "gdata": gdata}
+        return _filled(PygBatch() if is_batch else Data(), side_by_side(groups))
+    data = _filled(PygBatch(_base_cls=HeteroData) if is_batch else HeteroData(), gdata)
+    for kind in graph.src_nodes if isinstance(graph, HeteroBlock) else graph.num_nodes:
+        _filled(data[kind], _of_nodes(graph, itemgetter(kind)))
+    for relation, edges in graph.relations.items():
+        _filled(data[relation], _of_edges(edges))
+    return data
+
+
+def _of_nodes(graph: Any, of_type: Callable[[Any], Any]) -> dict[str, Any]:
+    """`of_type` takes one node type's share of a field."""
+    if isinstance(graph, (Block, HeteroBlock)):
+        nodes = of_type(graph.src_nodes)
+        return {"num_nodes": nodes.shape[0], "n_id": nodes, "batch_size": of_type(graph.dst_nodes).shape[0]}
+    own = {"num_nodes": of_type(graph.num_nodes)}
+    if hasattr(graph, "node_ptr"):
+        own.update(batch=of_type(graph.graph_index), ptr=of_type(graph.node_ptr))
+    return side_by_side({"ndata": of_type(graph.ndata), "the converted graph": own})
+
+
+def _of_edges(edges: Adjacency) -> dict[str, Tensor]:
+    ids = {"e_id": edges.edge_ids} if isinstance(edges, Block) else {}
+    # PyG's users may write to `edge_index`, so it is not the one that the graph keeps.
+    return edge_data(edges, "edge_weight", {"edge_index": edges.topology.edge_index(), **ids})
+
+
+def _filled(store: Any, attributes: Mapping[str, Any]) -> Any:
+    for key, value in attributes.items():
+        store[key] = value
+    return store

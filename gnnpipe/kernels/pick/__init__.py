@@ -1,0 +1,1 @@
+"""Picks: which entries of each row to take."""

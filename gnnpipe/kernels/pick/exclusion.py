@@ -1,0 +1,77 @@
+"""Uniform picks that never take certain positions."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from gnnpipe.kernels.pick.uniform import Pick, pick_uniform
+from gnnpipe.kernels.rows.ragged import bit_length, concatenate_ranges, ramps, value_range
+
+
+class Exclusion(NamedTuple):
+    positions: Tensor  # ascending and distinct, in the dtype of the graph's pointers
+    owners: Tensor  # a hash set of their rows: 1 at each row's low bits
+
+
+def make_exclusion(indptr: Tensor, positions: Tensor) -> Exclusion:
+    ordered = positions.to(indptr.dtype).sort()[0]
+    positions = ordered.masked_select(ordered.diff(1, 0, ordered.new_full([1], -1)) != 0)
+    rows = torch.searchsorted(indptr.contiguous(), positions, right=True) - 1
+    owners = torch.zeros([64 << bit_length(positions.size(0))], dtype=torch.uint8, device=indptr.device)
+    return Exclusion(positions, owners.index_fill_(0, rows & (owners.size(0) - 1), 1))
+
+
+def find_excluded(exclusion: Exclusion, rows: Tensor, start: Tensor, degree: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Which of the ranges, each within its row of the graph, may hold excluded positions.
+
+    For each of those, also how many excluded positions come before it, and how many it holds.
+    """
+    hit = exclusion.owners.index_select(0, rows & (exclusion.owners.size(0) - 1)).nonzero().view(-1)
+    first = start.index_select(0, hit)
+    before = torch.searchsorted(exclusion.positions, first)
+    return hit, before, torch.searchsorted(exclusion.positions, first + degree.index_select(0, hit)) - before
+
+
+def list_banned(exclusion: Exclusion | None, rows: Tensor, start: Tensor, degree: Tensor) -> tuple[Tensor, Tensor]:
+    """For each excluded position in one of the ranges: which range, ascending, and its offset there."""
+    if exclusion is None:
+        return rows[:0], rows[:0]
+    hit, before, held = find_excluded(exclusion, rows, start, degree)
+    indptr, which = concatenate_ranges(before, held)
+    owners = ramps(hit, 0, indptr, which.size(0))
+    return owners, (exclusion.positions.index_select(0, which) - start.index_select(0, owners)).long()
+
+
+def overwrite_banned(lines: Tensor, ranges: Tensor, banned: tuple[Tensor, Tensor], value: int) -> None:
+    """Sets the entries that `list_banned` named in `lines` [m, width], which holds the ascending `ranges`."""
+    owners, offsets = banned
+    if owners.size(0) > 4096:  # going over all of them for each run of lines would be quadratic
+        begin, end = int(torch.searchsorted(owners, ranges[0])), int(torch.searchsorted(owners, ranges[-1] + 1))
+        owners, offsets = owners[begin:end], offsets[begin:end]
+    if owners.size(0) > 0:
+        line = torch.searchsorted(ranges, owners).clamp_max_(ranges.size(0) - 1)
+        here = ranges.index_select(0, line) == owners
+        lines[line[here], offsets[here]] = lines.new_full([1], value)
+
+
+def pick_around(
+    exclusion: Exclusion,
+    rows: Tensor,
+    start: Tensor,
+    degree: Tensor,
+    fanout: int,
+    replace: bool,
+    generator: Generator | None,
+) -> Pick:
+    """`pick_uniform` as if the excluded positions were not there: it draws ranks among the others."""
+    hit, before, held = find_excluded(exclusion, rows, start, degree)
+    pick = pick_uniform(start, degree.index_add(0, hit, -held.to(degree.dtype)), fanout, replace, generator)
+    first = pick.indptr.index_select(0, hit)
+    indptr, entries = concatenate_ranges(first, pick.indptr.index_select(0, hit + 1) - first)
+    rank = pick.positions.index_select(0, entries) - ramps(before, 0, indptr, entries.size(0))
+    # Excluded position i has `position - i` others before it; a rank moves up past each that it reaches.
+    others_before = exclusion.positions - torch.arange(exclusion.positions.size(0), device=start.device)
+    rank += torch.searchsorted(others_before, rank, right=True)
+    pick.positions.scatter_(0, entries, rank.to(pick.positions.dtype))
+    return Pick(pick.indptr, pick.positions, pick.span + value_range(held)[1], pick.tilings)

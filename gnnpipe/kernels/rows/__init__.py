@@ -1,0 +1,1 @@
+"""Ragged rows: numbering, sorting, searching, reducing and packing them."""

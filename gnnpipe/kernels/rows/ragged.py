@@ -1,0 +1,97 @@
+"""Rows of unequal length, stored end to end and delimited by a pointer array."""
+
+import torch
+from torch import Tensor
+
+
+def bit_length(value: int) -> int:
+    bits = 0
+    while value >> bits > 0:
+        bits += 1
+    return bits
+
+
+def narrowest(values: Tensor, bound: int) -> Tensor:
+    """Integers of magnitude at most `bound`, as int32 where that holds them, else as int64."""
+    return values.to(torch.int32 if bound < 2147483647 else torch.int64)
+
+
+def counting(size: int, device: torch.device) -> Tensor:
+    """0, 1, ..., size - 1, as int32 where that holds them."""
+    return torch.arange(size, dtype=torch.int32 if size < 2147483647 else torch.int64, device=device)
+
+
+def value_range(values: Tensor) -> tuple[int, int]:
+    """The least and the greatest; zeros where there are none."""
+    if values.size(0) == 0:
+        return 0, 0
+    low, high = values.aminmax()
+    return int(low), int(high)
+
+
+def pointers(count: Tensor) -> Tensor:
+    """Row lengths [n] -> int64 row pointers [n + 1]."""
+    return torch.constant_pad_nd(count, [1, 0]).cumsum(0)
+
+
+def row_slices(indptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Where each of `rows` starts, and its length."""
+    start = indptr.index_select(0, rows)
+    return start, indptr[1:].index_select(0, rows).sub_(start)
+
+
+def ramps(first: Tensor, step: int, indptr: Tensor, total: int) -> Tensor:
+    """[total]: row `i` holds `first[i]`, `first[i] + step`, and so on, in the dtype of `first`.
+
+    With step 0 this repeats a value per row; with step 1 it concatenates ranges. It is the running
+    sum of `step`, plus a jump where a row starts. The jumps of empty rows fall together and add up.
+    """
+    begin, deltas = indptr[:-1], first.new_full([total + 1], step)
+    level = first if step == 0 else torch.sub(first, begin.to(first.dtype), alpha=step)
+    jump = level - torch.cat([deltas[:1], level])[:-1]
+    return deltas.scatter_add_(0, begin.long(), jump)[:total].cumsum_(0)
+
+
+def row_of_entries(indptr: Tensor, total: int) -> Tensor:
+    """[total] int64: the row that each entry is in."""
+    return ramps(torch.arange(indptr.size(0) - 1, device=indptr.device), 0, indptr, total)
+
+
+def concatenate_ranges(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """Pointers and entries of the rows `start[i], ..., start[i] + count[i] - 1`."""
+    indptr = pointers(count)
+    return indptr, ramps(start, 1, indptr, int(indptr[-1]))
+
+
+def count_below(values: Tensor, start: Tensor, count: Tensor, limit: Tensor) -> Tensor:
+    """How many of each ascending slice `values[start[i]:][:count[i]]` are below `limit[i]`.
+
+    One count may stand for all. It is a binary search without branches, on all slices at once.
+    """
+    longest = value_range(count)[1]
+    if longest == 0:
+        return torch.zeros_like(start, dtype=count.dtype)
+    first = start.clamp_max(values.size(0) - 1)  # an empty slice may start past the end
+    base, left = first.clone(), count.to(start.dtype, copy=True)
+    for _ in range(bit_length(longest - 1)):
+        half = left >> 1
+        base.addcmul_(is_below(values, base + half, limit), half)
+        left.sub_(half)
+    return base.addcmul_(is_below(values, base, limit), left).sub_(first).to(count.dtype)
+
+
+def is_below(values: Tensor, positions: Tensor, limit: Tensor) -> Tensor:
+    """`values[positions] < limit` as ones and zeros: a comparison is vectorised only if it keeps its dtype."""
+    return values.index_select(0, positions).lt_(limit).to(positions.dtype)
+
+
+def check_ids(ids: Tensor, bound: int, name: str) -> None:
+    low, high = value_range(ids)
+    if low < 0 or (high >= bound and ids.size(0) > 0):
+        raise IndexError(
+            "{} holds {}, but must be at least 0 and below {}".format(name, low if low < 0 else high, bound)
+        )
+
+
+def ids_at(edge_ids: Tensor | None, positions: Tensor) -> Tensor:
+    return (positions if edge_ids is None else edge_ids.index_select(0, positions)).long()

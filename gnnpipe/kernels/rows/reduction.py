@@ -1,0 +1,69 @@
+"""Reduces, for each compressed row, the rows of `x` that it names.
+
+`reduce_rows` has no branch on a tensor's values, so it can be scripted, exported and compiled.
+"""
+
+import torch
+from torch import Tensor
+
+from gnnpipe.kernels.rows.ragged import narrowest, pointers, row_of_entries
+
+
+def reduce_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, x: Tensor, reduce: str) -> Tensor:
+    """[num_dst, ...] in the dtype of `x`. `weight` is in storage order, and the structure is trusted."""
+    if reduce not in ["sum", "mean", "max"]:
+        raise ValueError("reduce must be 'sum', 'mean' or 'max', not '" + reduce + "'")
+    table = as_table(x)
+    if weight is not None:
+        weight = weight.to(table.dtype)
+    if reduce == "max":
+        return from_table(max_rows(indptr, indices, weight, table), indptr, x, False)
+    return from_table(sum_rows(indptr, indices, weight, table), indptr, x, reduce == "mean")
+
+
+def as_table(x: Tensor) -> Tensor:
+    """[num_src, width], in at least single precision: half-precision sums overflow long before their means do."""
+    table = x.unsqueeze(-1).flatten(1) if x.dim() != 2 else x
+    return table if x.dtype == torch.float64 else table.float()
+
+
+def from_table(reduced: Tensor, indptr: Tensor, x: Tensor, mean: bool) -> Tensor:
+    """Back to the row shape and dtype of `x`, divided by the edge counts for a mean."""
+    if mean:
+        reduced = reduced / (indptr[1:] - indptr[:-1]).clamp_min(1).unsqueeze(1)
+    return reduced.view([reduced.size(0)] + list(x.shape[1:])).to(x.dtype)
+
+
+def sum_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tensor) -> Tensor:
+    if table.size(1) == 0:  # embedding_bag cannot take it; the empty result still depends on both inputs
+        return (table.clone() if weight is None else table * weight.sum()).reshape([indptr.size(0) - 1, 0])
+    if weight is not None:
+        weight = weight.contiguous()  # strided inputs take a far slower loop
+    return torch.embedding_bag(table.contiguous(), indices, indptr, False, 0, False, weight, True)[0]
+
+
+def max_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tensor) -> Tensor:
+    if weight is not None:
+        table = table.index_select(0, indices) * weight.unsqueeze(1)
+        indices = torch.arange(indices.size(0), dtype=indices.dtype, device=indices.device)
+    largest = torch.embedding_bag(table.contiguous(), indices, indptr, False, 2, False, None, True)[0]
+    # embedding_bag's maximum skips NaN, which would hide a diverged model.
+    has_nan = sum_rows(indptr, indices, None, table.isnan().float()) > 0
+    return torch.where(has_nan, largest.new_zeros([1]) / 0, largest)  # torch 2.7 cannot save a NaN literal
+
+
+def transpose_rows(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The int64 pointers and columns of the transpose, and the old position of each of its entries.
+
+    The entries are in row order already, so one stable sort by column leaves the new rows sorted.
+    """
+    order = narrowest(indices, num_src).argsort(stable=True)
+    rows = row_of_entries(indptr, indices.size(0))
+    return pointers(torch.bincount(indices, minlength=num_src)), rows.index_select(0, order), order
+
+
+def dot_pairs(left: Tensor, left_ids: Tensor, right: Tensor, right_ids: Tensor) -> Tensor:
+    """[n]: `left[left_ids[i]] @ right[right_ids[i]]`, in pieces that fit the cache."""
+    step = max(1, 262144 // max(1, left.size(1)))
+    pieces = zip(left_ids.split(step), right_ids.split(step))
+    return torch.cat([(left.index_select(0, i) * right.index_select(0, j)).sum(1) for i, j in pieces])

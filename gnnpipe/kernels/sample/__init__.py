@@ -1,0 +1,1 @@
+"""Whole layers, walks and subgraphs."""

@@ -1,0 +1,1 @@
+"""Plumbing: checking and converting input, bytes, memory and caches."""

@@ -1,0 +1,124 @@
+"""Turns what users pass into tensors, or says what is wrong with it."""
+
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpipe.tensors.mapping import Array, map_again
+
+# A tensor, a NumPy array, a list or a pandas column.
+ArrayLike = Any
+
+INDEX_DTYPES = (torch.int32, torch.int64)
+_WIDE_UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
+
+
+def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None, exact: bool = False) -> Tensor:
+    """A dense tensor, sharing memory where it can. Only what is not a tensor yet is moved to `device`.
+
+    Python's floats get torch's default dtype, or with `exact` keep their 64 bits.
+    """
+    if isinstance(value, Tensor):
+        if value.layout != torch.strided:
+            raise TypeError(f"{name} must be dense, not {value.layout}; call .to_dense() on it")
+        check_device(value, name, device)
+        return value
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        raise ValueError(f"{name} has masked entries, which a tensor cannot hold; replace them with .filled(VALUE)")
+    try:
+        if exact or hasattr(value, "__array__"):
+            value = _shareable(np.asarray(value))
+        return torch.as_tensor(value, device=device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} must be a tensor, or an array or list of numbers; this {type(value).__name__} is not: {error}"
+        ) from None
+
+
+def _shareable(array: Array) -> Array:
+    """torch shares only writable memory in native byte order, with strides of whole, forward steps."""
+    if array.dtype.isnative and all(step >= 0 and step % max(array.itemsize, 1) == 0 for step in array.strides):
+        writable = array if array.flags.writeable else map_again(array)
+        if writable is not None:
+            return writable
+    return array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def gatherable(values: Tensor, name: str) -> Tensor:
+    """torch cannot gather single unsigned numbers wider than a byte, so a vector of them becomes int64."""
+    if values.dtype not in _WIDE_UNSIGNED or values.dim() > 1:
+        return values
+    signed = values.long()
+    if bool((signed < 0).any()):
+        raise ValueError(f"{name} holds a number that does not fit int64; keep its bits with a view as int64")
+    return signed
+
+
+def as_integers(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
+    """An int32 or int64 tensor."""
+    integers = as_tensor(value, name, device)
+    if integers.dtype in INDEX_DTYPES:
+        return integers
+    is_integral = not (integers.is_floating_point() or integers.is_complex() or integers.dtype == torch.bool)
+    if not is_integral and integers.numel() > 0:
+        raise TypeError(f"{name} must hold integers, not {integers.dtype}; convert whole numbers with .long()")
+    return integers.long()
+
+
+def as_ids(value: ArrayLike, name: str, device: torch.device | None = None, mask_of: int | None = None) -> Tensor:
+    """One-dimensional int32 or int64 ids. With `mask_of`, a boolean mask of that length names its true items."""
+    ids = as_tensor(value, name, device)
+    if ids.dim() != 1:
+        raise ValueError(f"{name} must be a one-dimensional list of ids, but has shape {list(ids.shape)}")
+    if ids.dtype == torch.bool and mask_of is not None:
+        if len(ids) != mask_of:
+            raise ValueError(f"{name} is a mask of length {len(ids)}, but it needs length {mask_of}")
+        return ids.nonzero().view(-1)
+    return as_integers(ids, name)
+
+
+def check_range(ids: Tensor, name: str, bound: int, what: str = "nodes") -> None:
+    """Raises an IndexError that names the first id outside `range(bound)`."""
+    if ids.numel() == 0:
+        return
+    low, high = ids.aminmax()
+    if int(low) < 0 or int(high) >= bound:
+        place = ((ids < 0) | (ids.long() >= bound)).nonzero()[0].tolist()
+        raise IndexError(
+            f"{name}{place} is {int(ids[tuple(place)])}, but there are {bound} {what}: "
+            f"ids must be at least 0 and below {bound}"
+        )
+
+
+def check_device(tensor: Tensor, name: str, device: torch.device | None) -> None:
+    if device is not None and tensor.device != device:
+        raise ValueError(f"{name} is on {tensor.device}, but the graph is on {device}; move one with .to()")
+
+
+def check_rows(tensor: Tensor, name: str, rows: int, what: str) -> None:
+    if tensor.dim() == 0 or tensor.shape[0] != rows:
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, but needs one row for each of {rows} {what}")
+
+
+def as_edge_values(value: ArrayLike, name: str, num_edges: int, device: torch.device) -> Tensor:
+    """One number per edge."""
+    values = as_tensor(value, name, device)
+    if values.shape != (num_edges,):
+        raise ValueError(f"{name} has shape {list(values.shape)}, but needs one number per edge: [{num_edges}]")
+    return gatherable(values, name)
+
+
+def as_int(value: Any, name: str, minimum: int = 0) -> int:
+    """A Python int from any kind of integer."""
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, not {value}")
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    return number

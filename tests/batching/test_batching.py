@@ -1,0 +1,262 @@
+import pickle
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader, Subset
+
+from gnnpipe import Batch, Block, Graph, batch, collate, unbatch
+from gnnpipe.joining import join_topologies
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.rows.packing import take_parts, take_ranges
+from gnnpipe.topology import Topology
+from tests.graphs import contents, csr, dense, graphs
+
+graph_lists = st.lists(graphs(), min_size=1, max_size=4)
+
+
+def paths(count):
+    """Graph `i` is a path of `i + 1` nodes, listed backwards."""
+    return [Graph.from_edges(range(i - 1, -1, -1), range(i, 0, -1), i + 1, gdata={"y": i}) for i in range(count)]
+
+
+@given(graph_lists)
+def test_batch_is_block_diagonal_and_unbatch_inverts_it(device, members):
+    members = [g.to(device) for g in members]
+    b = batch(members)
+    starts = np.cumsum([0] + [g.num_nodes for g in members]).tolist()
+    assert b.node_ptr.tolist() == starts
+    assert b.edge_ptr.diff().tolist() == [g.num_edges for g in members]
+    assert b.graph_index.tolist() == [i for i, g in enumerate(members) for _ in range(g.num_nodes)]
+    assert {b.node_ptr.dtype, b.edge_ptr.dtype, b.graph_index.dtype} == {torch.int64}
+    src, dst = torch.cat([g.edge_index + start for g, start in zip(members, starts, strict=False)], 1)
+    expected = Graph.from_edges(
+        src,
+        dst,
+        weight=torch.cat([g.weight for g in members]),
+        ndata={"x": torch.cat([g.ndata["x"] for g in members])},
+        edata={"e": torch.cat([g.edata["e"] for g in members])},
+        gdata={"y": torch.stack([g.gdata["y"] for g in members])},
+    )
+    assert contents(b) == contents(expected)
+    for copies in (unbatch(b), list(b), [b[i - len(b)] for i in range(len(b))]):
+        assert [type(g) for g in copies] == [Graph] * len(members)
+        assert [contents(g) for g in copies] == [contents(g) for g in members]
+
+
+@given(graph_lists, st.lists(st.integers(0, 3), min_size=1, max_size=6))
+def test_gathering_equals_batching_the_chosen(device, members, ids):
+    ids = [i % len(members) for i in ids]
+    taken, expected = batch(members).to(device)[ids], batch([members[i] for i in ids])
+    assert contents(taken) == contents(expected)
+    assert taken.node_ptr.tolist() == expected.node_ptr.tolist()
+    assert taken.edge_ptr.tolist() == expected.edge_ptr.tolist()
+
+
+@given(graph_lists, graphs(), graph_lists)
+def test_batches_of_batches_are_flat(before, middle, after):
+    nested, flat = batch([batch(before), middle, batch(after)]), batch([*before, middle, *after])
+    assert contents(nested) == contents(flat)
+    assert [contents(g) for g in nested] == [contents(g) for g in flat]
+
+
+@given(graph_lists, st.sampled_from(["sum", "mean", "max"]))
+def test_product_and_pooling(members, reduce):
+    b = batch(members)
+    torch.testing.assert_close(b @ b.ndata["x"], dense(b) @ b.ndata["x"])
+    method = getattr(torch, reduce.replace("max", "amax"))
+    expected = [method(g.ndata["x"], 0) if g.num_nodes else torch.zeros(2) for g in members]
+    torch.testing.assert_close(b.pool(b.ndata["x"], reduce), torch.stack(expected))
+
+
+@pytest.mark.parametrize(
+    ("index", "expected"),
+    [
+        (slice(1, None, 2), [1, 3]),
+        (slice(None, None, -1), [3, 2, 1, 0]),
+        (slice(3, 1), []),
+        ([], []),
+        (range(2), [0, 1]),
+        (np.array([3, 3], "uint8"), [3, 3]),
+        (torch.tensor([2, 9, 0], dtype=torch.int32)[::2], [2, 0]),
+        ([True, False, False, True], [0, 3]),
+    ],
+)
+def test_kinds_of_index(index, expected):
+    taken = batch(paths(4))[index]
+    assert isinstance(taken, Batch)
+    assert taken.gdata["y"].tolist() == expected
+    assert [g.num_edges for g in taken] == [g.num_edges for g in unbatch(taken)] == expected
+    assert taken.pool(torch.ones(taken.num_nodes)).tolist() == [i + 1 for i in expected]
+
+
+def test_scalars_index_one_graph_and_iteration_reaches_the_end():
+    b = batch(paths(3) * 100)
+    assert b[np.int32(2)].num_nodes == b[torch.tensor(-1)].num_nodes == 3
+    assert [g.num_nodes for g in b] == [1, 2, 3] * 100
+
+
+@pytest.mark.parametrize(
+    ("index", "error", "message"),
+    [
+        (2, IndexError, "no graph 2"),
+        (-3, IndexError, "no graph -3"),
+        ([0, 2], IndexError, r"ids\[1\] is 2"),
+        ([-1], IndexError, r"ids\[0\] is -1"),
+        ([True], ValueError, "mask of length 1"),
+        ([[0]], ValueError, "one-dimensional"),
+        ([0.0], TypeError, "integers"),
+        (True, TypeError, "not by True"),
+        (1.0, TypeError, "not by 1.0"),
+        ("x", TypeError, "not by 'x'"),
+    ],
+)
+def test_bad_indices(index, error, message):
+    with pytest.raises(error, match=message):
+        batch(paths(2))[index]
+
+
+def test_an_isolated_last_node_and_an_edgeless_last_graph_are_kept():
+    b = batch([Graph.from_edges([0], [1], 3), Graph.from_edges([0], [1]), Graph.from_edges([], [], 2)])
+    assert b.edge_index.tolist() == [[0, 3], [1, 4]]
+    assert [g.num_nodes for g in unbatch(b)] == [3, 2, 2]
+
+
+def test_bare_tensors_of_any_layout_come_out_sorted_under_their_own_ids():
+    unsorted = csr([0, 2, 2], [1, 0], (2, 2), dtype=torch.int32)
+    listed = Graph.from_edges([0, 1], [1, 0])
+    b = batch([unsorted, listed, unsorted.t(), torch.eye(1).to_sparse_csr()])
+    assert b.edge_index.tolist() == [[1, 0, 2, 3, 5, 4, 6], [0, 0, 3, 2, 4, 4, 6]]
+    assert b.weight.tolist() == [1, 2, 1, 1, 1, 2, 1]
+    adj = b.adj
+    torch.sparse_csr_tensor(adj.crow_indices(), adj.col_indices(), adj.values(), adj.shape, check_invariants=True)
+    assert contents(b[[2]][0]) == contents(Graph(unsorted))
+
+
+@pytest.mark.parametrize("place", range(3))
+@pytest.mark.parametrize(
+    ("indptr", "indices", "error"),
+    [
+        ([0, 1, 2], [0, 2], IndexError),
+        ([0, 1, 2], [-1, 0], IndexError),
+        ([1, 1, 2], [0, 1], ValueError),
+        ([0, 1, 1], [0, 1], ValueError),
+        ([0, 1, 3], [0, 1], ValueError),
+        ([0, 3, 2], [0, 1], ValueError),
+        ([0, -1, 2], [0, 1], ValueError),
+    ],
+)
+def test_a_broken_tensor_is_named(place, indptr, indices, error):
+    tensors = [csr([0], [], (0, 0)), torch.eye(3).to_sparse_csr()]
+    tensors.insert(place, csr(indptr, indices, (2, 2)))
+    with pytest.raises(error, match=rf"graphs\[{place}\]"):
+        batch(tensors)
+
+
+def edge(**data):
+    return Graph.from_edges([0], [1], **data)
+
+
+@pytest.mark.parametrize(
+    ("members", "error", "message"),
+    [
+        ([], ValueError, "empty"),
+        (edge(), TypeError, "put a single one in a list"),
+        (edge().adj, TypeError, "put a single one in a list"),
+        ([edge(), torch.eye(2)], TypeError, r"graphs\[1\] must be a sparse"),
+        ([edge(), None], TypeError, r"graphs\[1\] must be a sparse"),
+        ([torch.ones(1, 2).to_sparse_csr()], ValueError, r"graphs\[0\] must be square"),
+        ([edge(), edge().to("meta")], ValueError, r"graphs\[1\].* meta"),
+        ([edge(), edge(gdata={"y": 1})], ValueError, r"graphs\[1\].gdata has the keys \['y'\]"),
+        ([edge(gdata={"y": 1}), edge(gdata={"z": 1})], ValueError, r"graphs\[1\].gdata has the keys \['z'\]"),
+        ([edge(edata={"e": [1.0]}), edge(edata={"e": [1]})], TypeError, r"graphs\[1\].edata\['e'\] has dtype"),
+        ([edge(edata={"e": [1]}), edge(edata={"e": [[1]]})], ValueError, r"graphs\[1\].edata\['e'\] has rows"),
+        ([edge(gdata={"y": [1]}), edge(gdata={"y": [1, 2]})], ValueError, r"graphs\[1\].gdata\['y'\] has shape"),
+        ([edge(), edge(weight=[1.0]), edge(weight=[1])], TypeError, r"graphs\[2\].weight has dtype"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_lists(members, error, message):
+    with pytest.raises(error, match=message):
+        batch(members)
+
+
+def test_gradients_pass_through_batching_and_gathering():
+    weight, x = torch.tensor([2.0, 3.0], requires_grad=True), torch.tensor([5.0, 7.0], requires_grad=True)
+    weighted = Graph.from_edges([0, 1], [1, 0], weight=weight, ndata={"x": x})
+    b = batch(unbatch(batch([edge(ndata={"x": x}), weighted])[[1, 0, 1]]))
+    (b @ b.ndata["x"]).sum().backward()
+    assert (weight.grad.tolist(), x.grad.tolist()) == ([10, 14], [5, 6])
+
+
+def test_results_share_no_memory():
+    g = edge(weight=[1.0], ndata={"x": [1, 2]}, edata={"e": [3]}, gdata={"y": 4})
+    b, expected = batch([g]), contents(g)
+    for result in (batch([g]), batch(b), b[0], b[:], *unbatch(b)):
+        for tensor in (result.weight, result.ndata["x"], result.edata["e"], result.gdata["y"]):
+            tensor.zero_()
+    assert contents(g) == contents(b[0]) == expected
+
+
+def test_a_pickled_graph_leaves_its_batch_behind():
+    g = edge(ndata={"x": torch.ones(2, 50)}, gdata={"y": torch.ones(50)})
+    b = batch([g] * 200)
+    assert max(len(pickle.dumps(one)) for one in (b[3], next(iter(b)), b[3:4])) < 2 * len(pickle.dumps(g))
+
+
+@pytest.mark.parametrize("build", [compiled, lambda kernel: kernel])
+def test_kernels_take_rectangular_parts(build):
+    wide = Topology.from_edges(torch.tensor([2, 0]), torch.tensor([0, 0]), 3, 1)
+    tall = Topology.from_edges(torch.tensor([0]), torch.tensor([1]), 1, 2)
+    dst_ptr, src_ptr, ids = torch.tensor([0, 1, 3]), torch.tensor([0, 3, 4]), torch.tensor([1, 0])
+    pack, edge_ptr = join_topologies([wide, tall], dst_ptr, src_ptr, trusted=False)
+    assert (pack.num_src, pack.edge_index().tolist()) == (4, [[2, 0, 3], [0, 0, 2]])
+    rows, shift = take_ranges(dst_ptr, dst_ptr.diff(), ids)[2], take_ranges(src_ptr, src_ptr.diff(), ids)[1]
+    parts = (pack.indptr.diff(), pack.indices, pack.edge_ids, edge_ptr, edge_ptr.diff())
+    taken = build(take_parts)(*parts, ids, rows, shift)
+    assert Topology(*taken[:3], 4).edge_index().tolist() == [[0, 3, 1], [1, 2, 2]]
+
+
+def test_collate_follows_the_structure():
+    Pair = namedtuple("Pair", "graph label")
+    result = collate([{"pair": Pair(g, i), "more": [g.adj, "name"]} for i, g in enumerate(paths(2))])
+    assert contents(result["pair"].graph) == contents(batch(paths(2)))
+    assert result["pair"].label.tolist() == [0, 1]
+    assert (result["more"][0].num_nodes, result["more"][1]) == (3, ["name", "name"])
+
+
+@pytest.mark.parametrize(
+    ("samples", "message"),
+    [
+        ([], "empty"),
+        ([(1, 2), (1,)], r"samples\[1\] is a tuple of 1"),
+        ([{"a": 1}, {"a": 1, "b": 2}], r"keys \['a', 'b'\]"),
+        ([torch.ones(1), torch.ones(2)], "ndata"),
+    ],
+)
+def test_bad_samples(samples, message):
+    with pytest.raises(ValueError, match=message):
+        collate(samples)
+
+
+@pytest.mark.parametrize("dataset", [paths(5), batch(paths(5)), Subset(batch(paths(9)), range(5))])
+def test_data_loader_in_process(dataset):
+    loaded = list(DataLoader(dataset, 2, collate_fn=collate))
+    assert [contents(b) for b in loaded] == [contents(batch(paths(5)[i : i + 2])) for i in (0, 2, 4)]
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*use of fork")
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_data_loader_workers(start):
+    ids = torch.arange(2)
+    block = Block(torch.tensor([0, 2]), torch.tensor([1, 1]), ids, ids[:1], ids, None, {"e": torch.arange(9)})
+    parallel = csr([0, 2, 2], [1, 1], (2, 2))
+    samples = [(g, g.adj, parallel.t(), batch([g, g]), block) for g in paths(4)]
+    loaded = list(DataLoader(samples, 2, collate_fn=collate, num_workers=2, multiprocessing_context=start))
+    assert len(loaded) == 2
+    for (*batches, blocks), start in zip(loaded, (0, 2), strict=True):
+        assert [contents(b) for b in batches] == [contents(b) for b in collate(samples[start : start + 2])[:4]]
+        assert (blocks[0].adj.col_indices().tolist(), blocks[0].edata["e"].tolist()) == ([1, 1], [0, 1])
