@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 import gnnpipe
 from gnnpipe import distributed, sample_blocks
 from gnnpipe.__main__ import main
-from gnnpipe.distributed import Limits, check_store, wire
+from gnnpipe.distributed import Limits, check_store
+from gnnpipe.distributed.flight import wire
 from gnnpipe.sampling import timeline
 from tests.distributed.common import assert_same_batches, end, make_graph, python, seeded
 from tests.sampling_reference import assert_same_blocks
