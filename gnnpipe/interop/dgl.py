@@ -104,8 +104,11 @@ def to_dgl(graph: Any, weight: str = "weight") -> Any:
         return field if is_typed else {key: field}
 
     if isinstance(graph, (Block, HeteroBlock)):
-        # Rows are what DGL's layers read, so it has nothing to convert. No edge ids stands for 0, 1, 2, ...
-        rows = {key: ("csc", (part.indptr, part.indices, part.indices[:0])) for key, part in relations.items()}
+        # Rows are what DGL's layers read, so it has nothing to convert. Its backward pass needs the ids written out.
+        rows = {
+            key: ("csc", (part.indptr, part.indices, torch.arange(part.num_edges, device=part.device)))
+            for key, part in relations.items()
+        }
         made = dgl.create_block(rows, typed(graph.num_src), typed(graph.num_dst), node_count_check=False)
         for views, nodes in ((made.srcnodes, graph.src_nodes), (made.dstnodes, graph.dst_nodes)):
             for kind, ids in typed(nodes).items():

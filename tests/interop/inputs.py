@@ -106,10 +106,15 @@ def triples_of(block):
     return triples(block.src_nodes[src], block.dst_nodes[dst], block.edge_ids)
 
 
-def assert_same_training(model, x, ours, theirs):
+def assert_same_training(model, x, ours, theirs, autocast=False):
     """`ours(x)` and `theirs(x)` agree, and so do their gradients for `x` and for the model."""
     x, results = x.detach().requires_grad_(), []
     for forward in (ours, theirs):
-        out = forward(x)
-        results.append([out, *torch.autograd.grad(out.sin().sum(), [x, *model.parameters()])])
-    torch.testing.assert_close(*results)
+        with torch.autocast("cpu", torch.bfloat16, autocast):
+            out = forward(x)
+        inputs = [x, *model.parameters()]
+        results.append([out, *torch.autograd.grad(out.sin().sum(), inputs, materialize_grads=True)])
+    assert results[1][1].any()
+    for got, expected in zip(*results, strict=True):  # sums in another order round in another way
+        scale = max(float(expected.detach().abs().max()), 1)
+        torch.testing.assert_close(got, expected, rtol=0, atol=scale * (0.06 if autocast else 1e-4))

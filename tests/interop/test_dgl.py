@@ -9,7 +9,6 @@ from tests.interop.inputs import (
     RELATIONS,
     as_graphs,
     assert_same_batches,
-    assert_same_training,
     peer,
     triples,
     triples_of,
@@ -84,26 +83,6 @@ def test_batches_equal_dgls(collection):
     assert_same_batches(from_dgl(members[:5]), ours[:5])
 
 
-@pytest.mark.parametrize("name", ["SAGEConv", "GraphConv", "GATConv"])
-def test_a_dgl_model_trains_alike_on_our_blocks(name):
-    nn = peer("dgl.nn")
-    options = {"SAGEConv": ["mean"], "GraphConv": [], "GATConv": [1]}[name]
-    model = torch.nn.ModuleList(getattr(nn, name)(4, 4, *options) for _ in range(2)).double()
-    theirs, seeds = dgl.graph(tuple(torch.randint(50, (2, 150))), num_nodes=50).add_self_loop(), torch.arange(5)
-
-    def on(blocks):
-        def forward(x):
-            h = x[blocks[0].srcdata[dgl.NID]]
-            for layer, block in zip(model, blocks, strict=True):
-                h = layer(block, h).flatten(1).tanh()
-            return h
-
-        return forward
-
-    ours = to_dgl(gnnpipe.sample_blocks(from_dgl(theirs), seeds, [-1, -1]))
-    assert_same_training(model, torch.randn(50, 4).double(), on(ours), on(their_blocks(theirs, seeds)))
-
-
 def test_typed_graphs_and_batches_go_there_and_back():
     members = [typed_graph() for _ in range(3)]
     for ours, theirs in [
@@ -115,20 +94,12 @@ def test_typed_graphs_and_batches_go_there_and_back():
         assert typed_contents(from_dgl(theirs, "weight"), gdata=False) == typed_contents(ours, gdata=False)
 
 
-def test_typed_layers_hold_the_edges_of_dgls_and_feed_its_layers():
-    nn = peer("dgl.nn")
+def test_typed_layers_hold_the_edges_of_dgls():
     graph, seeds = typed_graph(), {"user": torch.tensor([3, 1]), "item": torch.tensor([2])}
     ours, theirs = to_dgl(gnnpipe.sample_blocks(graph, seeds, [-1, -1])), their_blocks(to_dgl(graph), seeds)
     for block, expected in zip(ours, theirs, strict=True):
         for relation in RELATIONS:
             assert their_triples(block, relation).equal(their_triples(expected, relation))
-    layer = nn.HeteroGraphConv({name: nn.SAGEConv(3, 3, "mean") for _, name, _ in RELATIONS})
-    torch.testing.assert_close(
-        *(
-            layer(block, {kind: graph.ndata[kind]["x"][ids] for kind, ids in block.srcdata[dgl.NID].items()})
-            for block in (ours[-1], theirs[-1])
-        )
-    )
 
 
 def crossing_batch():

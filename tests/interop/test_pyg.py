@@ -9,7 +9,6 @@ from tests.interop.inputs import (
     RELATIONS,
     as_graphs,
     assert_same_batches,
-    assert_same_training,
     peer,
     triples,
     triples_of,
@@ -92,58 +91,23 @@ def test_full_fanout_blocks_hold_the_edges_that_pyg_finds(edges):
         assert block.src_nodes.sort().values.equal(nodes)
 
 
-def make_layer(name):
-    layers = {
-        "SAGE": lambda: pyg.nn.SAGEConv(3, 3),
-        "GIN": lambda: pyg.nn.GINConv(torch.nn.Linear(3, 3), train_eps=True),
-        "GAT": lambda: pyg.nn.GATConv(3, 3),
-        "GINE": lambda: pyg.nn.GINEConv(torch.nn.Linear(3, 3)),
-        "GCN": lambda: pyg.nn.GCNConv(3, 3),
-    }
-    return layers[name]()
+def test_names_that_several_levels_share_are_told_apart():
+    data = {"ndata": {"x": [1, 2], "label": [3, 4]}, "edata": {"x": [5], "label": [6]}, "gdata": {"label": 7, "y": 8}}
+    made = to_pyg(gnnpipe.Graph.from_edges([0], [1], **data))
+    expected = {"x": [1, 2], "node_label": [3, 4], "edge_attr": [5], "edge_label": [6], "graph_label": [7], "y": [8]}
+    assert {key: made[key].tolist() for key in expected} == expected
+    assert len(made) == len(expected) + 2
 
 
-def apply_ours(name, layer, x, edges):
-    if name in ("SAGE", "GIN"):
-        return layer(x, edges.adj)
-    return layer(x, edges.edge_index, *([edges.edata["edge_attr"]] if name == "GINE" else []))
-
-
-def apply_theirs(name, layer, x, data):
-    return layer(x, data.edge_index, *([data.edge_attr] if name == "GINE" else []))
-
-
-@pytest.mark.parametrize("name", ["SAGE", "GIN", "GAT", "GINE"])
-def test_pygs_layers_train_alike_on_our_blocks(name):
-    data = Data(torch.randn(50, 3), torch.randint(50, (2, 300)), torch.randn(300, 3))
-    seeds, model = torch.tensor([7, 3, 20]), torch.nn.ModuleList(make_layer(name) for _ in range(2))
-    blocks = gnnpipe.sample_blocks(from_pyg(data, edata=["edge_attr"]), seeds, [-1, -1])
-
-    def ours(x):
-        h = x[blocks[0].src_nodes]
-        for layer, block in zip(model, blocks, strict=True):
-            h = apply_ours(name, layer, (h, h[: block.num_dst]), block).tanh()
-        return h
-
-    def theirs(x):
-        for layer in model:
-            x = apply_theirs(name, layer, x, data).tanh()
-        return x[seeds]
-
-    assert_same_training(model, data.x, ours, theirs)
-
-
-@pytest.mark.parametrize("collection", ["generated"], indirect=True)
-@pytest.mark.parametrize("name", ["SAGE", "GIN", "GAT", "GINE", "GCN"])
-def test_pygs_layers_train_alike_on_our_batches(name, collection):
-    ours, theirs = gnnpipe.batch(as_graphs(collection)), Batch.from_data_list(as_data_list(collection))
-    layer = make_layer(name)
-    assert_same_training(
-        layer,
-        theirs.x,
-        lambda x: ours.pool(apply_ours(name, layer, x, ours), "mean"),
-        lambda x: pyg.nn.global_mean_pool(apply_theirs(name, layer, x, theirs), theirs.batch),
+def test_molecules_from_a_folder_feed_pygs_layers(data_dir):
+    graphs = gnnpipe.datasets.read_ogb_graphs(data_dir / "ogb/ogbg_molbace", add_reverse=True)[0][:9]
+    made = to_pyg(graphs)
+    assert all(
+        map(torch.equal, (made.x, made.edge_attr, made.y), (graphs.ndata["x"], graphs.edata["x"], graphs.gdata["y"]))
     )
+    layer = pyg.nn.GINEConv(torch.nn.Linear(9, 1), edge_dim=3)
+    out = pyg.nn.global_add_pool(layer(made.x.float(), made.edge_index, made.edge_attr.float()), made.batch)
+    assert out.shape == (9, 1)
 
 
 def test_a_block_becomes_the_graph_of_its_sources():

@@ -1,5 +1,6 @@
 """PyG's `Data`, `HeteroData`, `Batch` and data sets, in and out. `edge_index` is (src, dst) on both sides."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ Names = Sequence[str] | None
 
 _STRUCTURE = {"edge_index", "adj_t", "num_nodes"}
 _BATCH_STRUCTURE = _STRUCTURE | {"batch", "ptr"}
+_MEANINGFUL = _BATCH_STRUCTURE | {"x", "y", "edge_attr", "edge_weight", "n_id", "e_id", "batch_size"}
 
 
 class _Choice(NamedTuple):
@@ -180,9 +182,10 @@ def _pack(parts: _Parts, node_ptr: Tensor) -> Batch:
 def to_pyg(graph: Any) -> Any:
     """A graph or sparse tensor as a `Data`, a `Batch` as PyG's, and their heterogeneous kinds as `HeteroData`.
 
-    Data keep their names and are shared; weights become `edge_weight`. A single graph's `gdata` gain a leading
-    dimension of 1. A block becomes the graph of its source nodes, with `n_id`, `e_id`, and the number of its
-    destinations as `batch_size`. A list becomes a list.
+    Data are shared and keep their names, but the edges' "x" becomes `edge_attr`, and weights `edge_weight`. A `Data`
+    has one place per name, so a "label" of several levels becomes `node_label`, `edge_label` and `graph_label`.
+    A single graph's `gdata` gain a leading dimension of 1. A block becomes the graph of its source nodes, with
+    `n_id`, `e_id`, and the number of its destinations as `batch_size`. A list becomes a list.
     """
     from torch_geometric.data import Batch as PygBatch
     from torch_geometric.data import Data, HeteroData
@@ -197,7 +200,7 @@ def to_pyg(graph: Any) -> Any:
             check_square(edges.topology, "graph")
         of_nodes = _of_nodes(edges, lambda value: value) if isinstance(edges, (Graph, Block)) else {}
         groups = {"ndata": of_nodes or {"num_nodes": edges.topology.num_src}, "edata": _of_edges(edges), "gdata": gdata}
-        return _filled(PygBatch() if is_batch else Data(), side_by_side(groups))
+        return _filled(PygBatch() if is_batch else Data(), side_by_side(_told_apart(groups)))
     data = _filled(PygBatch(_base_cls=HeteroData) if is_batch else HeteroData(), gdata)
     for kind in graph.src_nodes if isinstance(graph, HeteroBlock) else graph.num_nodes:
         _filled(data[kind], _of_nodes(graph, itemgetter(kind)))
@@ -220,7 +223,20 @@ def _of_nodes(graph: Any, of_type: Callable[[Any], Any]) -> dict[str, Any]:
 def _of_edges(edges: Adjacency) -> dict[str, Tensor]:
     ids = {"e_id": edges.edge_ids} if isinstance(edges, Block) else {}
     # PyG's users may write to `edge_index`, so it is not the one that the graph keeps.
-    return edge_data(edges, "edge_weight", {"edge_index": edges.topology.edge_index(), **ids})
+    data = edge_data(edges, "edge_weight", {"edge_index": edges.topology.edge_index(), **ids})
+    if "x" in data and "edge_attr" not in data:
+        data["edge_attr"] = data.pop("x")
+    return data
+
+
+def _told_apart(groups: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Puts its level before each name that several have, unless PyG gives that name a meaning."""
+    names = Counter(key for group in groups.values() for key in group if key not in _MEANINGFUL)
+    renamed = {}
+    for (name, group), level in zip(groups.items(), ("node", "edge", "graph"), strict=True):
+        renamed[name] = {key: value for key, value in group.items() if names[key] < 2}
+        renamed[f"{name}, renamed,"] = {f"{level}_{key}": value for key, value in group.items() if names[key] > 1}
+    return renamed
 
 
 def _filled(store: Any, attributes: Mapping[str, Any]) -> Any:
