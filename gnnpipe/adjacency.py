@@ -7,19 +7,21 @@ from torch import Tensor
 
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.reduction import transpose_rows
-from gnnpipe.record import Record
+from gnnpipe.record import Record, structure
 from gnnpipe.sparse import make_csr, split_sparse, unit_weights
-from gnnpipe.tensors.inputs import ArrayLike, as_tensor, check_rows, gatherable
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_tensor, check_rows, gatherable
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
 
 
 class Adjacency(Record):
-    """Edges with optional weights. Every per-edge tensor pairs with `edge_index`."""
+    """Edges with optional weights. Every per-edge tensor pairs with `edge_index`.
+
+    The weights can be set, or written to through `weight` or `adj`. The edges never change.
+    """
 
     def __init__(self, topology: Topology, edge_weight: Tensor | None) -> None:
-        self.topology = topology
-        self.edge_weight = edge_weight  # [num_edges]; None on an unweighted graph
+        self.topology, self._weight = topology, edge_weight
 
     @property
     def num_src(self) -> int:
@@ -38,11 +40,36 @@ class Adjacency(Record):
         return self.topology.indices.device
 
     @property
-    def weight(self) -> Tensor:
-        """[num_edges]: ones on an unweighted graph."""
-        return unit_weights(self.topology) if self.edge_weight is None else self.edge_weight
+    def edge_weight(self) -> Tensor | None:
+        """[num_edges]; None on an unweighted graph."""
+        if self._loans is not None:
+            self._settle()
+            ones: Tensor | None = self._lent("weight")
+            # Compiled code cannot ask whether the ones were written to, and `requires_grad_` is no write.
+            if ones is not None and (ones.requires_grad or torch.compiler.is_compiling()):
+                return ones
+        return self._weight
 
-    @derived
+    @edge_weight.setter
+    def edge_weight(self, weight: ArrayLike | None) -> None:
+        self._weight = None if weight is None else as_edge_values(weight, "weight", self.num_edges, self.device)
+        self._recall("weight")
+        self._recall("adj")
+
+    @property
+    def weight(self) -> Tensor:
+        """[num_edges]: ones on an unweighted graph, which becomes a weighted one if they are written to."""
+        weight = self.edge_weight
+        return self._lend("weight", Adjacency._ones) if weight is None else weight
+
+    @weight.setter
+    def weight(self, weight: ArrayLike | None) -> None:
+        self.edge_weight = weight
+
+    def _ones(self) -> Tensor:
+        return unit_weights(self.topology)
+
+    @structure
     def edge_index(self) -> Tensor:
         """[2, num_edges] int64: sources above destinations."""
         return self.topology.edge_index()
@@ -50,12 +77,42 @@ class Adjacency(Record):
     @property
     def adj(self) -> Tensor:
         """The native CSR tensor, [dst, src]: `adj @ x` sums each node's weighted neighbours."""
-        # Weights may be trained or changed in place, so only the unweighted tensor is kept.
-        return self._unweighted_adj if self.edge_weight is None else self.adj_with(self.edge_weight)
+        topology, weight = self.topology, self.edge_weight
+        values = None if weight is None else topology.by_position(weight).contiguous()
+        if values is not None:
+            if values is weight or values.requires_grad:
+                return make_csr(topology, values)
+            # These values are a copy. The last one stays on loan until the weights differ from it.
+            kept = self._lent("adj")
+            if kept is not None and not (kept.dtype == values.dtype and kept.values().equal(values)):
+                self._recall("adj")
+            if values.is_inference():
+                return self._lend("adj", lambda _: make_csr(topology, values.clone()))  # type: ignore[no-any-return]
+        return self._lend("adj", lambda _: make_csr(topology, values))  # type: ignore[no-any-return]
 
-    @derived
-    def _unweighted_adj(self) -> Tensor:
-        return make_csr(self.topology, None)
+    def _written(self, name: str, value: Tensor) -> None:
+        if name == "weight":
+            self.edge_weight = value
+        elif name == "adj" and value.values().shape == (self.num_edges,):
+            values, weight = self.topology.by_id(value.values()), self.edge_weight
+            weight = self._lent("weight") if weight is None else weight
+            if weight is None or not weight.is_contiguous():
+                self.edge_weight = values
+            else:
+                with torch.inference_mode(weight.is_inference()):
+                    weight.detach().copy_(values)
+                self.edge_weight = weight
+        else:
+            super()._written(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state.pop("_weight", None)
+        return state | {"edge_weight": self.edge_weight}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._weight = vars(self).pop("edge_weight")
 
     @derived
     def transposed(self) -> "Adjacency":
@@ -71,7 +128,7 @@ class Adjacency(Record):
         return make_csr(self.topology, self.topology.by_position(tensor))
 
 
-def as_adjacency(graph: Any, name: str) -> Adjacency:
+def as_adjacency(graph: object, name: str) -> Adjacency:
     """A graph or block as it is; a sparse tensor wrapped, with its entries unchecked and maybe unsorted."""
     if isinstance(graph, Adjacency):
         return graph

@@ -36,7 +36,7 @@ class Block(Adjacency):
         graph_edata: Mapping[str, Tensor] | None = None,  # the whole graph's, gathered on first use
     ) -> None:
         self.topology = Topology(indptr, indices, None, src_nodes.shape[0])
-        self.edge_weight = weight
+        self._weight = weight
         self.src_nodes = src_nodes
         self.dst_nodes = dst_nodes
         self.edge_ids = edge_ids
@@ -58,6 +58,8 @@ class Block(Adjacency):
     def edata(self) -> dict[str, Tensor]:
         """The graph's edge data for this block's edges."""
         if self._ungathered:
+            if torch.compiler.is_compiling():
+                return {key: data.index_select(0, self.edge_ids) for key, data in self._ungathered.items()}
             with torch.inference_mode(self.edge_ids.is_inference()):
                 self._gather()
         return self._edata

@@ -1,6 +1,10 @@
 """Native sparse tensors: taking them apart and putting them together."""
 
+import functools
+import re
+import threading
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +13,10 @@ from torch import Tensor
 from gnnpipe.kernels.rows.pairs import locate_pairs
 from gnnpipe.tensors.inputs import INDEX_DTYPES
 from gnnpipe.topology import Topology
+
+_silencing = threading.Lock()
+# Attributes, in-place operations and autograd's own calls, which must see the very tensor.
+_ABOUT_THE_TENSOR = re.compile(r"^__(get|set|i[a-z]+)__$|[^_]_$|grad|backward|hook")
 
 
 def split_sparse(adj: Any, name: str) -> tuple[Topology, Tensor]:
@@ -69,21 +77,52 @@ def _foreign_to_native(adj: Any, name: str) -> Tensor:
 
 
 def unit_weights(topology: Topology) -> Tensor:
-    """A one per edge, in four bytes of memory."""
-    return torch.ones(1, device=topology.indices.device).expand(topology.num_edges)
+    return torch.ones(topology.num_edges, device=topology.indices.device)
+
+
+@functools.cache
+def silence_beta_warning() -> None:
+    """torch announces that CSR is in beta when a process makes its first such tensor. This makes one, unheard."""
+    with _silencing, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.zeros(1, 1, device="cpu").to_sparse_csr()
 
 
 def make_csr(topology: Topology, values: Tensor | None) -> Tensor:
     """The [dst, src] tensor. `values` are in storage order; None stands for ones."""
-    if values is None:
-        values = unit_weights(topology)
-    elif values.requires_grad and torch.is_grad_enabled():
+    silence_beta_warning()
+    # Some of torch's sparse kernels read the values as if they were contiguous.
+    values = unit_weights(topology) if values is None else values.contiguous()
+    if values.requires_grad and torch.is_grad_enabled():
         result: Tensor = _DifferentiableCsr.apply(values, topology)  # type: ignore[no-untyped-call]
+        if topology.has_parallel_edges:
+            result.__class__ = _ParallelCsr
         return result
     size = (topology.num_dst, topology.num_src, *values.shape[1:])
-    return torch.sparse_csr_tensor(
-        topology.indptr, topology.indices, values, size, device=values.device, check_invariants=False
-    )
+    indptr, indices = topology.indptr, topology.indices
+    return torch.sparse_csr_tensor(indptr, indices, values, size, device=values.device, check_invariants=False)
+
+
+class _ParallelCsr(Tensor):
+    """A tensor with trained values and repeated entries, which enters each operation by a node of its own.
+
+    Where a sparse and a dense gradient meet in one node, autograd counts the sparse one once for every repeat.
+    """
+
+    @classmethod
+    def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if not _ABOUT_THE_TENSOR.search(name) and torch.is_grad_enabled():
+            args = [_apart(each) for each in args]
+            kwargs = {key: _apart(each) for key, each in (kwargs or {}).items()}
+        return Tensor.__torch_function__(func, (), args, kwargs)
+
+
+def _apart(value: Any) -> Any:
+    node = value.grad_fn if isinstance(value, _ParallelCsr) else None
+    if not hasattr(node, "csr_values"):
+        return value
+    return _DifferentiableCsr.apply(node.csr_values, node.topology)  # type: ignore[no-untyped-call, union-attr]
 
 
 class _DifferentiableCsr(torch.autograd.Function):
@@ -108,7 +147,4 @@ class _DifferentiableCsr(torch.autograd.Function):
         return values.new_zeros(topology.num_edges, *values.shape[1:]).index_copy(0, edges, values[position]), None
 
 
-# torch announces, once per process, that CSR support is in beta. Let that happen here, unheard.
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore")
-    torch.zeros(1, 1, device="cpu").to_sparse_csr()
+silence_beta_warning()

@@ -101,6 +101,11 @@ class Topology:
         """Every edge turned around, under the same id."""
         return self._rebuilt(self.rows(), self.indices, self.num_dst, self.num_src)
 
+    @derived
+    def has_parallel_edges(self) -> bool:
+        """Needs sorted rows."""
+        return bool(((self.indices.diff() == 0) & (self.rows().diff() == 0)).any())
+
     def find_edges(self, src: Tensor, dst: Tensor) -> Tensor:
         """The ids of all edges `src[i] -> dst[i]`, pair by pair. Needs sorted rows."""
         return edges_between(self.indptr, self.indices, self.edge_ids, src, dst)[1]
@@ -111,11 +116,11 @@ class Topology:
         return pairs.new_zeros(len(src)).scatter_(0, pairs, count.long())
 
     def moved(self, move: Callable[[Tensor], Tensor]) -> "Topology":
-        indices = move(self.indices)
-        indptr = move(self.indptr)
-        if indices is self.indices and indptr is self.indptr:
+        indices, indptr = move(self.indices), move(self.indptr)
+        edge_ids = None if self.edge_ids is None else move(self.edge_ids)
+        if indices is self.indices and indptr is self.indptr and edge_ids is self.edge_ids:
             return self
-        return Topology(indptr, indices, None if self.edge_ids is None else move(self.edge_ids), self.num_src)
+        return Topology(indptr, indices, edge_ids, self.num_src)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Topology, (self.indptr, self.indices, self.edge_ids, self.num_src)

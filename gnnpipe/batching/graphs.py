@@ -17,6 +17,7 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.packing import take_graphs
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.pack import One, Pack, graph_row, membership, split_edges, split_fields
+from gnnpipe.record import structure
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
 
@@ -46,14 +47,14 @@ class Batch(Graph, Pack[Graph]):
     ) -> None:
         """Around parts that are trusted."""
         device = node_ptr.device
-        self.topology, self.edge_weight = topology, weight
+        self.topology, self._weight = topology, weight
         self.node_ptr, self.edge_ptr = node_ptr, edge_ptr
         self.num_graphs = node_ptr.shape[0] - 1
         self.ndata = Fields("ndata", topology.num_dst, device, ndata)
         self.edata = Fields("edata", topology.num_edges, device, edata)
         self.gdata = Fields("gdata", self.num_graphs, device, gdata)
 
-    @derived
+    @structure
     def graph_index(self) -> Tensor:
         """[num_nodes] int64: the graph that each node is in."""
         return row_of_entries(self.node_ptr, self.num_nodes)
@@ -65,7 +66,7 @@ class Batch(Graph, Pack[Graph]):
         """The sum, mean or max of each graph's rows of `x`. A graph with no nodes gets zeros."""
         return aggregate(self._membership, x, reduce)
 
-    @derived
+    @property
     def _membership(self) -> Adjacency:
         return membership(self.node_ptr, self.num_nodes)
 

@@ -42,7 +42,7 @@ class HeteroBatch(HeteroGraph, Pack[HeteroGraph]):
         self._ndata = {key: Fields("ndata", n, some_ptr.device, ndata[key]) for key, n in self._num_nodes.items()}
         self.gdata = Fields("gdata", self.num_graphs, some_ptr.device, gdata)
 
-    @derived
+    @property
     def graph_index(self) -> dict[str, Tensor]:
         """For each type, [num_nodes] int64: the graph that each node is in."""
         return {key: row_of_entries(ptr, self._num_nodes[key]) for key, ptr in self.node_ptr.items()}
@@ -52,7 +52,7 @@ class HeteroBatch(HeteroGraph, Pack[HeteroGraph]):
         typed = by_type(x, self._num_nodes, "x")
         return {node_type: aggregate(self._membership[node_type], rows, reduce) for node_type, rows in typed.items()}
 
-    @derived
+    @property
     def _membership(self) -> dict[str, Adjacency]:
         return {key: membership(ptr, self._num_nodes[key]) for key, ptr in self.node_ptr.items()}
 

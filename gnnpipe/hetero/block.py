@@ -1,7 +1,7 @@
 """One sampled layer of a heterogeneous graph."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from gnnpipe.hetero.names import Relation, find_relation, has_relation
 from gnnpipe.kernels.rows.ragged import ramps
 from gnnpipe.record import Record
 from gnnpipe.tensors.lazy import derived
+from gnnpipe.tensors.writes import read_only
 
 # Relations are cut in runs, which takes few calls. A run has about this many row pointers, which fit the cache.
 _POINTERS_AT_ONCE = 2**19
@@ -56,19 +57,20 @@ class HeteroBlock(Record):
         self.src_seed, self.dst_seed = src_seed, dst_seed
         self._weights, self._ungathered = weights, graph_edata
         self._edata: dict[Relation, dict[str, Tensor]] = {}
+        self._blocks: dict[Relation, Block] = {}
 
     @property
     def num_src(self) -> dict[str, int]:
-        return {node_type: nodes.shape[0] for node_type, nodes in self.src_nodes.items()}
+        return read_only({node_type: nodes.shape[0] for node_type, nodes in self.src_nodes.items()})
 
     @property
     def num_dst(self) -> dict[str, int]:
-        return {node_type: nodes.shape[0] for node_type, nodes in self.dst_nodes.items()}
+        return read_only({node_type: nodes.shape[0] for node_type, nodes in self.dst_nodes.items()})
 
     @property
     def num_edges(self) -> dict[Relation, int]:
         bounds = self._edge_bounds
-        return {relation: bounds[place + 1] - bounds[place] for relation, place in self._places.items()}
+        return read_only({relation: bounds[place + 1] - bounds[place] for relation, place in self._places.items()})
 
     @property
     def device(self) -> torch.device:
@@ -76,16 +78,18 @@ class HeteroBlock(Record):
 
     @property
     def relations(self) -> dict[Relation, Block]:
-        return {relation: self._blocks.get(relation) or self[relation] for relation in self._places}
+        return read_only({relation: self._blocks.get(relation) or self[relation] for relation in self._places})
 
     def __getitem__(self, relation: Relation | str) -> Block:
         """A relation's block, by its three parts or by a middle name that no other has."""
         relation = find_relation(relation, self._places, "the index")
         if relation not in self._blocks:
+            if torch.compiler.is_compiling():
+                return self._cut([relation])[relation]
             size = max(_POINTERS_AT_ONCE // (max(self.num_dst.values()) + 1), 1)
             first = self._places[relation] // size * size
             with torch.inference_mode(self._indices.is_inference()):
-                self._cut(self._in_turn[first : first + size])
+                self._blocks.update(self._cut(self._in_turn[first : first + size]))
         return self._blocks[relation]
 
     def __contains__(self, relation: object) -> bool:
@@ -95,20 +99,16 @@ class HeteroBlock(Record):
         return iter(self._places)
 
     @derived
-    def _blocks(self) -> dict[Relation, Block]:
-        return {}
-
-    @derived
     def _in_turn(self) -> list[Relation]:
         return sorted(self._places, key=self._places.__getitem__)
 
-    def _cut(self, relations: list[Relation]) -> None:
-        """Makes the blocks of relations that lie side by side. Those without rows share their empty tensors."""
+    def _cut(self, relations: list[Relation]) -> dict[Relation, Block]:
+        """The blocks of relations that lie side by side. Those without rows share their empty tensors."""
         first, bounds = self._places[relations[0]], self._row_bounds
         end = first + len(relations)
         filled = [place for place in range(first, end) if bounds[place] < bounds[place + 1]]
         rows, edges = ([each[place] for place in [*filled, end]] for each in (bounds, self._edge_bounds))
-        num_dst, counts = self.num_dst, [after - before for before, after in pairwise(edges)]
+        num_dst, counts = self.num_dst, [edges[i + 1] - edges[i] for i in range(len(filled))]
         parts = zip(
             self._pointers([num_dst[relations[place - first][2]] + 1 for place in filled], rows, edges),
             self._indices[edges[0] : edges[-1]].split_with_sizes(counts),
@@ -119,12 +119,13 @@ class HeteroBlock(Record):
         if len(filled) < len(relations):
             nothing = self._indices.new_empty(0)
             empty = {key: (nothing.new_zeros(count + 1), nothing, nothing) for key, count in num_dst.items()}
-        src, dst, blocks, weights, edata = self.src_nodes, self.dst_nodes, self._blocks, self._weights, self._ungathered
+        src, dst, blocks, weights, edata = self.src_nodes, self.dst_nodes, {}, self._weights, self._ungathered
         for place, key in enumerate(relations, first):
             indptr, indices, edge_ids = cut.get(place) or empty[key[2]]
             blocks[key] = Block(indptr, indices, src[key[0]], dst[key[2]], edge_ids, weights.get(key), edata.get(key))
-        for key in filter(self._edata.__contains__, relations if self._edata else ()):
+        for key in [key for key in relations if key in self._edata] if self._edata else []:
             blocks[key].edata.update(self._edata[key])
+        return blocks
 
     def _pointers(self, lengths: list[int], rows: list[int], edges: list[int]) -> Sequence[Tensor]:
         if self._row_dst is None or not lengths:
@@ -138,7 +139,8 @@ class HeteroBlock(Record):
 
     def all_edges(self) -> TypedEdges:
         """The edges of every relation in one list, for models that would not loop over hundreds of blocks."""
-        numbers = np.argsort(list(self._places.values())).tolist()
+        number = {place: i for i, place in enumerate(self._places.values())}
+        numbers = [number[place] for place in range(len(number))]
         relations, row_bounds, edge_bounds = self._as_tensor([[*numbers, 0], self._row_bounds, self._edge_bounds])
         row_dst, total = self._row_dst, self._edge_bounds[-1]
         if row_dst is None:
@@ -147,12 +149,19 @@ class HeteroBlock(Record):
         return TypedEdges(self._indices, dst, _repeat(relations[:-1], edge_bounds, total), self._edge_ids)
 
     def _as_tensor(self, lists: list[list[int]]) -> Tensor:
+        if torch.compiler.is_compiling():
+            return torch.tensor(lists, device=self.device)
         return torch.from_numpy(np.array(lists, np.int64)).to(self.device)  # NumPy reads lists faster
 
     def __getstate__(self) -> dict[str, Any]:
         # A layer that travels takes its own rows of edge data along, not the whole graph's.
         gathered = {relation: dict(self[relation].edata) for relation in [*self._ungathered, *self._blocks]}
-        return {**super().__getstate__(), "_edata": self._edata | gathered, "_ungathered": {}}
+        weights = {key: block.edge_weight for key, block in self._blocks.items() if block.edge_weight is not None}
+        own = {"_edata": self._edata | gathered, "_weights": self._weights | weights, "_ungathered": {}, "_blocks": {}}
+        return super().__getstate__() | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_blocks": {}})
 
     def __repr__(self) -> str:
         sizes = f"num_dst={self.num_dst}, num_src={self.num_src}"

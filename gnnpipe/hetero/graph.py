@@ -1,7 +1,6 @@
 """A graph with several types of node, and a rectangular adjacency per relation."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation,
 from gnnpipe.record import Record
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_device, check_range
 from gnnpipe.tensors.lazy import derived
+from gnnpipe.tensors.writes import read_only
 from gnnpipe.topology import Topology
 
 DataByType = Mapping[str, Mapping[str, ArrayLike]] | None
@@ -28,7 +28,7 @@ class Bipartite(Adjacency):
 
     def __init__(self, topology: Topology, weight: Tensor | None, edata: Mapping[str, Tensor]) -> None:
         """Around parts that are trusted, with sorted rows."""
-        self.topology, self.edge_weight = topology, weight
+        self.topology, self._weight = topology, weight
         self.edata = Fields("edata", topology.num_edges, topology.indices.device, edata)
 
     def find_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:
@@ -147,20 +147,20 @@ class HeteroGraph(Record):
 
     @property
     def relations(self) -> Mapping[Relation, Bipartite]:
-        return MappingProxyType(self._relations)
+        return read_only(self._relations)
 
     @property
     def num_nodes(self) -> dict[str, int]:
-        return dict(self._num_nodes)
+        return read_only(self._num_nodes)
 
     @property
     def num_edges(self) -> dict[Relation, int]:
-        return {relation: edges.num_edges for relation, edges in self._relations.items()}
+        return read_only({relation: edges.num_edges for relation, edges in self._relations.items()})
 
     @property
     def ndata(self) -> Mapping[str, Fields]:
         """By node type, then by name: `ndata["user"]["x"]`."""
-        return MappingProxyType(self._ndata)
+        return read_only(self._ndata)
 
     @property
     def device(self) -> torch.device:

@@ -9,7 +9,10 @@ Value = TypeVar("Value")
 
 
 class derived(cached_property[Value]):
-    """A `cached_property` that training can use even if it was first read under `torch.inference_mode`."""
+    """A `cached_property` that training can use even if it was first read under `torch.inference_mode`.
+
+    Under `torch.compile` it is computed in the program and not kept, so that the next call meets the same object.
+    """
 
     @overload
     def __get__(self, instance: None, owner: Any = None) -> Any: ...
@@ -18,6 +21,8 @@ class derived(cached_property[Value]):
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None:
             return self
+        if torch.compiler.is_compiling():
+            return self.func(instance)
         if torch.is_inference_mode_enabled():
             with torch.inference_mode(False):
                 return self.__get__(instance)
