@@ -1,76 +1,30 @@
 """A saved folder: a JSON manifest, and the directory of .npy files that it names."""
 
+import hashlib
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
+from gnnpipe.storage.arrays import durable
 
-from gnnpipe.tensors.bytes import dtype_name, from_bytes, named_dtype, row_bytes, to_bytes
-from gnnpipe.tensors.mapping import map_file
+if sys.platform != "win32":
+    import fcntl
+
+Folder = str | os.PathLike[str]
 
 MANIFEST = "gnnpipe.json"
 FORMAT = 1
 
 _ARRAYS = re.compile(r"arrays-[0-9a-f]{12}")
-_CHUNK_BYTES = 1 << 25
-
-
-class Stream(NamedTuple):
-    """A tensor that is never whole in memory: its rows come in chunks, in order."""
-
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    chunks: Iterable[Tensor]
-
-
-def rows_per_chunk(tensor: Tensor) -> int:
-    return max(_CHUNK_BYTES // max(row_bytes(tensor), 1), 1)
-
-
-def write_array(data: Tensor | Stream, path: Path) -> dict[str, Any]:
-    """Writes a .npy file, and returns what `read_array` needs."""
-    if isinstance(data, Tensor):
-        rows = torch.atleast_1d(data.detach())
-        data = Stream(data.dtype, tuple(data.shape), rows.split(rows_per_chunk(rows)))
-    header = {"descr": _numpy_dtype(data.dtype).str, "fortran_order": False, "shape": data.shape}
-    with _durable(path) as file:
-        np.lib.format.write_array_header_1_0(file, header)
-        for chunk in data.chunks:
-            file.write(to_bytes(chunk).data)
-    return {"file": path.name, "dtype": dtype_name(data.dtype), "shape": list(data.shape)}
-
-
-def read_array(entry: dict[str, Any], arrays: Path) -> Tensor:
-    """Maps a .npy file that must be exactly what the manifest says."""
-    dtype, shape, path = named_dtype(entry["dtype"]), tuple(entry["shape"]), arrays / entry["file"]
-    if path.parent != arrays:
-        raise ValueError(f"{entry['file']!r} is not a plain file name")
-    with path.open("rb") as file:
-        try:
-            np.lib.format.read_magic(file)
-            header = np.lib.format.read_array_header_1_0(file)
-            if header != (shape, False, _numpy_dtype(dtype)):
-                raise ValueError(f"it should hold {entry['dtype']} data of shape {list(shape)}, not {header}")
-            start = file.tell()
-            return from_bytes(map_file(file)[start:], dtype, shape)
-        except ValueError as error:
-            raise ValueError(f"{path.name} is truncated or was changed: {error}") from None
-
-
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
-    """A dtype that NumPy lacks is stored as its bits."""
-    name = dtype_name(dtype)
-    is_shared = re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)", name)
-    return np.dtype(name if is_shared else f"u{dtype.itemsize}")
+_LOCK = ".gnnpipe.lock"
+_MIN_STAMPED = 1 << 24  # bytes; less is quick to read, and might be written and changed within one tick of the clock
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -91,36 +45,94 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return manifest
 
 
+def stamp(folder: Path, manifest: dict[str, Any], min_bytes: int = 0) -> str | None:
+    """A digest of a large folder that reads none of its arrays, yet changes when one is written to or copied."""
+    files = [entry.stat() for entry in sorted((folder / manifest["arrays"]).glob("*.npy"))]
+    if sum(file.st_size for file in files) < max(min_bytes, _MIN_STAMPED):
+        return None
+    states = [(file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns) for file in files]
+    return hashlib.sha256(json.dumps([manifest["content"], states]).encode()).hexdigest()
+
+
 def write_folder(folder: Path, write_arrays: Callable[[Path], Any]) -> None:
     """All or nothing. `write_arrays` fills a directory, and returns the manifest's content."""
-    if folder.exists():
+    if not folder.exists():
+        with new_folder(folder) as draft:
+            if not folder.exists():  # or else another saver has made it meanwhile
+                _replace_content(draft, write_arrays)
+                return
+    _current_arrays(folder)  # a foreign folder does not even get a lock
+    with _turn(folder / _LOCK) as is_alone:
+        old = _current_arrays(folder)
+        for entry in folder.iterdir() if is_alone else ():
+            if _ARRAYS.fullmatch(entry.name) and entry != old:  # left by a save that was killed
+                shutil.rmtree(entry, ignore_errors=True)
         _replace_content(folder, write_arrays)
-        return
-    with new_folder(folder) as draft:
-        _replace_content(draft, write_arrays)
+        if old is not None:
+            shutil.rmtree(old, ignore_errors=True)
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """A hidden directory, which takes the name of `folder` once the block has filled it."""
-    draft = folder.with_name(f".{folder.name[:100]}-{secrets.token_hex(6)}")
-    draft.mkdir(parents=True)
+    """A hidden directory, which takes the name of `folder` if the block fills it."""
+    name = f".{folder.name[:50]}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with _turn(folder.with_name(f"{name}{_LOCK}")) as is_alone:
+        draft = folder.with_name(f"{name}.gnnpipe.{'draft' if is_alone else secrets.token_hex(6)}")
+        shutil.rmtree(draft, ignore_errors=True)  # left by a save that was killed
+        draft.mkdir()
+        try:
+            yield draft
+            if any(draft.iterdir()):
+                draft.replace(folder)
+                _sync_directory(folder.parent)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _turn(lock: Path) -> Iterator[bool]:
+    """Waits for other savers; a killed one's lock ends with it. It yields False where there are no locks."""
+    while True:
+        with lock.open("ab") as file:
+            if not _acquire(file.fileno()):
+                break
+            # Whoever had the turn has removed the file, so a lock on that one keeps nobody out.
+            if _is_at(file.fileno(), lock):
+                try:
+                    yield True
+                finally:
+                    lock.unlink(missing_ok=True)
+                    fcntl.flock(file, fcntl.LOCK_UN)  # a forked child may share the descriptor
+                return
+    with suppress(OSError):
+        lock.unlink()
+    yield False
+
+
+def _acquire(descriptor: int) -> bool:
+    if sys.platform != "win32":
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            return True
+    return False
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
     try:
-        yield draft
-        draft.replace(folder)
-        _sync_directory(folder.parent)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _replace_content(folder: Path, write_arrays: Callable[[Path], Any]) -> None:
     """No file is ever rewritten, so mapped ones stay valid, and one rename switches from old to new."""
-    old = _old_arrays(folder)
     arrays = folder / f"arrays-{secrets.token_hex(6)}"
     arrays.mkdir()
     try:
         manifest = {"gnnpipe_format": FORMAT, "arrays": arrays.name, "content": write_arrays(arrays)}
-        with _durable(arrays / MANIFEST) as file:
+        manifest["stamp"] = stamp(folder, manifest)
+        with durable(arrays / MANIFEST) as file:
             file.write(json.dumps(manifest, indent=1).encode() + b"\n")
         _sync_directory(arrays)
     except BaseException:
@@ -128,26 +140,16 @@ def _replace_content(folder: Path, write_arrays: Callable[[Path], Any]) -> None:
         raise
     (arrays / MANIFEST).replace(folder / MANIFEST)
     _sync_directory(folder)
-    if old is not None:
-        shutil.rmtree(old, ignore_errors=True)
 
 
-def _old_arrays(folder: Path) -> Path | None:
+def _current_arrays(folder: Path) -> Path | None:
     """Refuses a folder with anything in it but a saved object, or the remains of a killed save."""
-    if folder.is_dir() and all(_ARRAYS.fullmatch(entry.name) for entry in folder.iterdir()):
+    if folder.is_dir() and all(_ARRAYS.fullmatch(entry.name) or entry.name == _LOCK for entry in folder.iterdir()):
         return None
     try:
         return folder / str(read_manifest(folder)["arrays"])
     except ValueError as error:
         raise FileExistsError(f"{error}. It is left as it is; save to a new or empty folder") from None
-
-
-@contextmanager
-def _durable(path: Path) -> Iterator[BinaryIO]:
-    with path.open("xb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _sync_directory(path: Path) -> None:

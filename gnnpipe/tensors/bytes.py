@@ -62,4 +62,4 @@ def from_bytes(data: Array, dtype: torch.dtype, shape: Sequence[int]) -> Tensor:
         raise ValueError(f"{dtype_name(dtype)} data of shape {list(shape)} needs {expected} bytes, not {len(data)}")
     if expected == 0:
         return torch.empty(shape, dtype=dtype, device="cpu")
-    return torch.frombuffer(data, dtype=dtype).view(tuple(shape))
+    return torch.frombuffer(data, dtype=dtype).view(tuple(shape)).detach()  # no view, which autograd would restrict

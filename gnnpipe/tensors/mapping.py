@@ -4,30 +4,35 @@ import mmap
 import os
 import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
+import torch
 
 Array = np.ndarray[Any, Any]
 
-# Each mapping holds a file descriptor, and a process has few. This little is cheaper to read.
+# A process may have only so many mappings, and this little is cheaper to read.
 _MAX_READ = 1 << 14
 
 # Copying this much takes no longer than finding out which file an array maps.
 _MAX_COPY = 1 << 20
 
-# Without this flag, which Python names from 3.13 on, Linux refuses a mapping larger than RAM and swap.
-_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+# torch's mappings hold no file descriptor, but Linux refuses one that is larger than RAM and swap.
+_MAX_RESERVED = 1 << 28
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names it from 3.13 on
 
 
-def map_file(file: BinaryIO) -> Array:
-    """All bytes of an open file. A write changes this process's copy of one page."""
-    if os.fstat(file.fileno()).st_size <= _MAX_READ:
-        file.seek(0)
-        return np.fromfile(file, np.uint8)
-    if sys.platform == "win32":
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
-    return np.frombuffer(mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
+def map_file(path: Path) -> Array:
+    """All bytes of a file. A write changes this process's copy of one page."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size <= _MAX_READ:
+            return np.fromfile(file, np.uint8)
+        if sys.platform == "win32":
+            return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), np.uint8)
+        if sys.platform == "linux" and size > _MAX_RESERVED:
+            return np.frombuffer(mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _NO_RESERVE), np.uint8)
+    return torch.from_file(str(path), False, size, dtype=torch.uint8, device="cpu").numpy()
 
 
 def map_again(array: Array) -> Array | None:
@@ -36,25 +41,20 @@ def map_again(array: Array) -> Array | None:
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     is_shared_file = isinstance(whole, np.memmap) and whole.mode == "r" and whole.filename is not None
-    if not is_shared_file or array.nbytes <= _MAX_COPY or not _is_still_at(whole, os.path.realpath(whole.filename)):
+    if not is_shared_file or array.nbytes <= _MAX_COPY or (path := _current_path(whole)) is None:
         return None
     offset = whole.offset + array.ctypes.data - whole.ctypes.data
-    with open(whole.filename, "rb") as file:
-        return np.ndarray(array.shape, array.dtype, map_file(file), offset, array.strides)
+    return np.ndarray(array.shape, array.dtype, map_file(path), offset, array.strides)
 
 
-def _is_still_at(whole: Any, path: str) -> bool:
-    """Whether `path` names the mapped file yet, and not one that has taken its place."""
-    if not os.path.exists(path) or os.path.getsize(path) != whole.base.size():
-        return False
-    if sys.platform != "linux":
-        # Only Linux names the file behind an address. Elsewhere, compare bytes from all over it.
-        step = max(whole.nbytes // 1024, 1) | 1
-        again = np.memmap(path, np.uint8, "r", whole.offset, whole.nbytes)
-        return bool(np.array_equal(whole.ravel("K").view(np.uint8)[::step], again[::step]))
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
-        addresses, *_, name = line.split(maxsplit=5)
-        start, end = (int(address, 16) for address in addresses.split(b"-"))
-        if start <= whole.ctypes.data < end:
-            return name == os.fsencode(path)
-    return False
+def _current_path(whole: Any) -> Path | None:
+    """Where the mapped file is now. Another may have taken the name that it was opened by."""
+    start, size = np.frombuffer(whole.base, np.uint8).ctypes.data, len(whole.base)
+    link = Path(f"/proc/self/map_files/{start:x}-{start + size + -size % mmap.PAGESIZE:x}")
+    if link.is_symlink():  # Linux
+        return link.readlink() if link.readlink().exists() else None
+    path, step = Path(whole.filename), max(whole.nbytes // 1024, 1) | 1
+    if not path.exists() or path.stat().st_size != whole.base.size():
+        return None
+    again = np.memmap(path, np.uint8, "r", whole.offset, whole.nbytes)
+    return path if np.array_equal(whole.ravel("K").view(np.uint8)[::step], again[::step]) else None

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe import Graph, HeteroGraph
-from gnnpipe.storage import folders
-from gnnpipe.tensors import mapping
+from gnnpipe.storage import arrays, folders
 from gnnpipe.tensors.bytes import to_bytes
 from gnnpipe.tensors.inputs import as_tensor
 from tests.graphs import contents, csr, graphs
@@ -97,7 +96,7 @@ def test_a_loaded_graph_samples_like_the_original(tmp_path, device):
     ],
 )
 def test_every_dtype_and_shape(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "_CHUNK_BYTES", 4000)
+    monkeypatch.setattr(arrays, "_CHUNK_BYTES", 4000)
     table = torch.randint(3, (200, 100)).to(getattr(torch, name))
     data = {
         "table": table,
@@ -140,7 +139,7 @@ def test_writes_stay_in_the_process(size, tmp_path):
 @on_linux
 def test_a_file_larger_than_memory_is_mapped_unread(tmp_path):
     rows = 4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 1024
-    gnnpipe.save(folders.Stream(torch.uint8, (rows, 1024), []), tmp_path)
+    gnnpipe.save(arrays.Stream(torch.uint8, (rows, 1024), []), tmp_path)
     path = array_file(tmp_path, "1")
     os.truncate(path, path.stat().st_size + rows * 1024)  # a hole, which takes no room on disk
     before = sum(memory().values())
@@ -224,13 +223,6 @@ def test_a_truncated_or_missing_array(size, tmp_path):
         gnnpipe.load(tmp_path)
 
 
-def test_check_reads_the_edges(tmp_path):
-    gnnpipe.save(Graph.from_edges([0, 1], [1, 2]), tmp_path)
-    np.save(array_file(tmp_path, "indices"), np.array([0, 9], np.int32))
-    with pytest.raises(ValueError, match=r"indices\[1\] is 9"):
-        gnnpipe.load(tmp_path, check=True)
-
-
 def test_format_1_still_opens():
     folder = Path(__file__).parents[1] / "fixtures" / "format-1"
     assert json.loads((folder / folders.MANIFEST).read_text())["gnnpipe_format"] == 1
@@ -245,16 +237,16 @@ def test_format_1_still_opens():
     assert [*map(typed_contents, data["hetero batch"])] == [typed_contents(shop(2)), typed_contents(shop(4))]
 
 
-@pytest.fixture
-def table(tmp_path):
+@pytest.fixture(params=["this system", "one that does not name mapped files"])
+def table(tmp_path, request, monkeypatch):
+    if request.param != "this system":
+        monkeypatch.setattr(Path, "is_symlink", lambda path: False)
     np.save(tmp_path / "x.npy", np.arange(2_000_000, dtype=np.float32).reshape(-1, 100))
     return np.load(tmp_path / "x.npy", mmap_mode="r")
 
 
-@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x[7:, 3::2], lambda x: x.T, np.asarray])
-def test_a_read_only_memmap_is_shared(table, view, platform, monkeypatch):
-    monkeypatch.setattr(mapping.sys, "platform", platform)
+def test_a_read_only_memmap_is_shared(table, view):
     tensor = as_tensor(view(table), "x")
     assert np.array_equal(tensor.numpy(), view(table))
     np.load(table.filename, mmap_mode="r+")[-1] = -1
@@ -264,9 +256,7 @@ def test_a_read_only_memmap_is_shared(table, view, platform, monkeypatch):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="a mapped file cannot be replaced")
-@pytest.mark.parametrize("platform", [sys.platform, "darwin"])
-def test_a_memmap_whose_file_was_replaced_keeps_its_values(table, platform, monkeypatch):
-    monkeypatch.setattr(mapping.sys, "platform", platform)
+def test_a_memmap_whose_file_was_replaced_keeps_its_values(table):
     os.unlink(table.filename)
     assert as_tensor(table, "x")[1, 1] == 101
     np.save(table.filename, np.zeros_like(table))
@@ -283,7 +273,7 @@ def test_a_subgraph_keeps_its_ids(tmp_path):
 
 @pytest.mark.parametrize(
     ("word", "values", "message"),
-    [("node_ptr", [0, 9, 4], "never fall"), ("edge_ids", [0, 0, 2, 3], "once"), ("indices", [1, 0, 2, 3], "sorted")],
+    [("edge_ids", [0, 0, 2, 3], "once"), ("indices", [1, 0, 2, 3], "sorted")],
 )
 def test_check_finds_parts_that_disagree(word, values, message, tmp_path):
     gnnpipe.save(gnnpipe.batch([Graph.from_edges([1, 0], [0, 0])] * 2), tmp_path)

@@ -23,7 +23,7 @@ from gnnpipe.loading.source import store_times
 from gnnpipe.loading.threads import is_abandoned
 from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_generator
 from gnnpipe.sampling.stores import as_names, named_data, store_seeds
-from gnnpipe.storage.objects import Folder
+from gnnpipe.storage.folders import Folder
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, as_tensor
 from gnnpipe.tensors.times import Clock
 

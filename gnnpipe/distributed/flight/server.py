@@ -18,7 +18,7 @@ from gnnpipe.distributed.flight.addresses import DEFAULT_PORT, Address, bearer
 from gnnpipe.distributed.flight.service import Limits, Service
 from gnnpipe.distributed.flight.wire import REFUSALS, decode, encode, in_chunks
 from gnnpipe.distributed.partitioned.shards import as_cpu_graph
-from gnnpipe.storage.objects import Folder
+from gnnpipe.storage.folders import Folder
 from gnnpipe.tensors.inputs import as_int
 from gnnpipe.tensors.mapping import Array
 

@@ -12,8 +12,9 @@ from torch import Tensor
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, row_slices
 from gnnpipe.sparse import is_sparse
-from gnnpipe.storage.folders import Stream, new_folder, rows_per_chunk
-from gnnpipe.storage.objects import Folder, load, save
+from gnnpipe.storage.arrays import Stream, rows_per_chunk
+from gnnpipe.storage.folders import Folder, new_folder
+from gnnpipe.storage.objects import load, save
 from gnnpipe.tensors.bytes import take_rows
 from gnnpipe.tensors.inputs import as_int
 
@@ -76,8 +77,7 @@ def partition(graph: Any, folder: Folder, num_ranks: int, topology: str = "repli
     num_ranks, folder = as_int(num_ranks, "num_ranks", 1), Path(folder)
     if topology not in TOPOLOGIES:
         raise ValueError(f"topology must be one of {TOPOLOGIES}, not {topology!r}")
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise FileExistsError(f"{folder} exists and is left as it is; partition into a new or empty folder")
+    _check_unused(folder)
     graph = as_cpu_graph(graph)
     shift = max((graph.num_nodes // (num_ranks * _RUNS_PER_RANK)).bit_length() - 1, 0)
     ownership = Ownership(graph.num_nodes, num_ranks, shift)
@@ -85,6 +85,7 @@ def partition(graph: Any, folder: Folder, num_ranks: int, topology: str = "repli
     # An empty folder may be a mount point, which cannot be replaced, so it is filled from within.
     target = folder / "shards" if folder.exists() else folder
     with new_folder(target) as draft:
+        _check_unused(folder)  # another call may have had its turn first
         if topology == "replicated":
             edges = Graph.from_topology(graph.topology, graph.edge_weight, edata=graph.edata)
             save({**common, "graph": edges}, draft / "topology")
@@ -94,10 +95,16 @@ def partition(graph: Any, folder: Folder, num_ranks: int, topology: str = "repli
             own_edges = shard.edges() if topology == "sharded" else None
             parts = {"rank": rank, "ndata": ndata, "gdata": graph.gdata, "edges": own_edges}
             save(common | parts, draft / f"rank-{rank}")
-    if target != folder:
-        for part in list(target.iterdir()):
-            part.rename(folder / part.name)
-        target.rmdir()
+        if target != folder:
+            for part in list(draft.iterdir()):
+                part.rename(folder / part.name)
+
+
+def _check_unused(folder: Path) -> None:
+    if folder.exists() and not (
+        folder.is_dir() and all(e.name.startswith(".shards.gnnpipe.") for e in folder.iterdir())
+    ):
+        raise FileExistsError(f"{folder} exists and is left as it is; partition into a new or empty folder")
 
 
 class _Shard:

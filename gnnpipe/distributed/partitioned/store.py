@@ -20,7 +20,8 @@ from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_flag, check_
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import to_block
 from gnnpipe.sampling.stores import named_data, store_seeds, with_named_data
-from gnnpipe.storage.objects import Folder, load
+from gnnpipe.storage.folders import Folder
+from gnnpipe.storage.objects import load
 from gnnpipe.tensors.bytes import take_rows
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_tensor, check_range
 
