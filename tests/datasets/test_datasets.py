@@ -1,4 +1,3 @@
-import gzip
 import runpy
 import sys
 from pathlib import Path
@@ -7,49 +6,7 @@ import pytest
 import torch
 
 from gnnpipe.datasets import read_ogb_graphs, read_ogb_nodes, read_tu
-
-TU = {
-    "A": "4, 2\n1, 3\n3, 1\n1, 3\n",
-    "graph_indicator": "1\n3\n1\n3\n3\n",
-    "graph_labels": "1\n-1\n1\n",
-    "node_labels": "10\n20\n30\n40\n50\n",
-    "edge_attributes": "0.5, 1\n2, 3\n4, 5\n6, 7\n",
-}
-OGB = {
-    "raw/edge": "0,1\n2,1\n1,0\n",
-    "raw/num-node-list": "3\n1\n2\n",
-    "raw/num-edge-list": "2\n0\n1\n",
-    "raw/node-feat": "1\n2\n3\n4\n5\n6\n",
-    "raw/edge-feat": "1.0\n2.0\n3.0\n",
-    "raw/graph-label": "1,\n,0\n0,1\n",
-    "split/scaffold/train": "2\n0\n",
-    "split/scaffold/valid": "",
-    "split/scaffold/test": "1\n",
-}
-OGB_NODES = {
-    **OGB,
-    "raw/num-node-list": "4\n",
-    "raw/num-edge-list": "3\n",
-    "raw/node-feat": "1\n2.5\n3\n4\n",
-    "raw/node_time": f"{2**60 + 1}\n2\n3\n4\n",
-    "raw/node-label": "0\n1\n1\n0\n",
-    "raw/graph-label": None,
-}
-
-
-def write_tu(folder, spell=lambda text: text, **changes):
-    for name, text in {**TU, **changes}.items():
-        if text is not None:
-            (folder / f"TOY_{name}.txt").write_bytes(spell(text).encode())
-    return folder
-
-
-def write_ogb(folder, files):
-    for name, text in files.items():
-        if text is not None:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / f"{name}.csv.gz").write_bytes(gzip.compress(text.encode()))
-    return folder
+from tests.datasets.folders import OGB, OGB_NODES, write_ogb, write_tu
 
 
 @pytest.mark.parametrize(
@@ -78,7 +35,7 @@ def test_tu_without_edges_or_labels(tmp_path):
     ("changes", "message"),
     [
         ({"A": None}, "NAME_A.txt"),
-        ({"A": "0, 1"}, "has 0 in row 1, but node ids run from 1 to 5"),
+        ({"A": "0, 1"}, "has 0 in row 1, but the nodes of TOY_graph_indicator.txt run from 1 to 5"),
         ({"A": "1, 3\n1, 2"}, r"row 2 .* joins the graphs \[1, 3\]"),
         ({"A": "1, 3.5"}, "must hold integers, but row 1 has 3.5"),
         ({"A": "1, 3, 1"}, "3 numbers on a line"),
@@ -96,8 +53,8 @@ def test_bad_tu_folders(tmp_path, changes, message):
 def test_ogb_graph_task(tmp_path):
     b, splits = read_ogb_graphs(write_ogb(tmp_path, OGB), add_reverse=True)
     assert (b.node_ptr.tolist(), b.edge_ptr.tolist()) == ([0, 3, 4, 6], [0, 4, 4, 6])
-    assert b.edge_index.tolist() == [[0, 2, 1, 1, 5, 4], [1, 1, 0, 2, 4, 5]]
-    assert b.edata["x"].tolist() == [[1], [2], [1], [2], [3], [3]]
+    assert b.edge_index.tolist() == [[0, 1, 2, 1, 5, 4], [1, 0, 1, 2, 4, 5]]
+    assert b.edata["x"].tolist() == [[1], [1], [2], [2], [3], [3]]
     assert (b.ndata["x"].dtype, b.edata["x"].dtype) == (torch.int64, torch.float32)
     assert b.gdata["y"].nan_to_num(9).tolist() == [[1, 9], [9, 0], [0, 1]]
     assert {part: ids.tolist() for part, ids in splits.items()} == {"train": [2, 0], "valid": [], "test": [1]}
@@ -106,7 +63,7 @@ def test_ogb_graph_task(tmp_path):
 
 
 def test_ogb_node_task(tmp_path):
-    other = {f"split/time/{part}": "3" for part in ("train", "valid", "test")}
+    other = {"split/time/train": "1", "split/time/valid": "2", "split/time/test": "3"}
     g, splits = read_ogb_nodes(write_ogb(tmp_path, OGB_NODES | other), add_reverse=False, split="time")
     assert (g.num_nodes, g.edge_index.tolist(), splits["test"].tolist()) == (4, [[0, 2, 1], [1, 1, 0]], [3])
     data = {key: tensor.tolist() for key, tensor in g.ndata.items()}
@@ -118,11 +75,11 @@ def test_ogb_node_task(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"raw/edge": None}, "must hold raw/edge.csv.gz"),
+        ({"raw/edge": None}, "must hold the table edge"),
         ({"raw/edge": "0,1\n2,1\n2,0\n"}, "has 2 in row 3, but that graph's node ids run from 0 to 1"),
         ({"raw/num-edge-list": "2\n0\n2\n"}, "has 3 rows, .* 4 edges"),
         ({"raw/num-node-list": "3\n-1\n2\n"}, "has -1 in row 2"),
-        ({"raw/node-feat": "1,\n" * 6}, "node-feat.csv.gz must be"),
+        ({"raw/node-feat": "1,2\n" * 5 + "1,\n"}, "node-feat.csv.gz must be"),
         ({"split/scaffold/test": "3"}, "graph ids run from 0 to 2"),
     ],
 )

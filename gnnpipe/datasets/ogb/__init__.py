@@ -1,0 +1,1 @@
+"""The folders of the Open Graph Benchmark."""
