@@ -14,12 +14,15 @@ from gnnpipe.kernels.rows.ragged import pointers
 
 TUFile = Literal["node_labels", "node_attributes", "edge_labels", "edge_attributes", "graph_labels", "graph_attributes"]
 
+_WIDEST_ONE_HOT = 1024
+
 
 def read_tu(folder: str | PathLike[str], *, skip: Collection[TUFile] = ()) -> Batch:
     """The graphs of a folder with `NAME_A.txt` and `NAME_graph_indicator.txt`, with every edge as it is listed.
 
     Of nodes, edges and graphs alike, the labels become "label" and the attributes "attributes", where the files
     exist and `skip` does not name them. `gdata["y"]` numbers the graph labels from 0, in sorted order.
+    "x" in `ndata` and `edata` is ready for a model: the attributes and then the labels one-hot, as float32.
     """
     if not set(skip) <= set(get_args(TUFile)):
         raise ValueError(f"skip must be a list of names from {get_args(TUFile)}, not {skip!r}")
@@ -78,4 +81,22 @@ def _data(tables: dict[str, Table], kind: str, rows: int, counted_in: Table) -> 
         if file in tables:
             values = tables[file].with_rows(rows, f"{kind}s in {Path(counted_in.name).name}").tensor()
             data[key] = values.squeeze(1) if key == "label" else values
+    if kind != "graph" and rows:
+        parts = [data["attributes"].float()] if "attributes" in data else []
+        if "label" in data:
+            parts += _one_hot(data["label"].view(rows, -1))
+        if parts:
+            data["x"] = torch.cat(parts, 1)
     return data
+
+
+def _one_hot(labels: Tensor) -> list[Tensor]:
+    """Each column over the range of its values; nothing where they are too many, as ids and words are."""
+    lows, highs = labels.amin(0).tolist(), labels.amax(0).tolist()
+    widths = [high - low + 1 for low, high in zip(lows, highs, strict=True)]
+    if sum(widths) > _WIDEST_ONE_HOT:
+        return []
+    return [
+        labels.new_zeros(len(labels), width, dtype=torch.float32).scatter_(1, column - low, 1)
+        for column, low, width in zip(labels.split(1, 1), lows, widths, strict=True)
+    ]

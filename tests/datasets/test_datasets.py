@@ -26,6 +26,12 @@ def test_tu_with_interleaved_nodes_and_an_empty_graph(tmp_path, spell):
     assert (b.gdata["y"].tolist(), b.gdata["label"].tolist()) == ([1, 0, 1], [1, -1, 1])
 
 
+def test_tu_features_are_attributes_and_one_hot_labels(tmp_path):
+    b = read_tu(write_tu(tmp_path, edge_labels="3, 0\n1, 0\n1, 0\n2, 0\n", node_labels="0\n1\n2\n3\n5000\n"))
+    assert b.edata["x"].tolist() == [[2, 3, 1, 0, 0, 1], [4, 5, 1, 0, 0, 1], [6, 7, 0, 1, 0, 1], [0.5, 1, 0, 0, 1, 1]]
+    assert list(b.ndata) == ["label"]
+
+
 def test_tu_without_edges_or_labels(tmp_path):
     b = read_tu(write_tu(tmp_path, A="", edge_attributes=None, graph_labels=None, graph_indicator="1\n1\n2\n2\n2"))
     assert (b.node_ptr.tolist(), b.num_edges, b.gdata) == ([0, 2, 5], 0, {})
