@@ -1,19 +1,22 @@
 """Named node, edge or graph data, checked as it is set."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from gnnpipe.tensors.inputs import ArrayLike, as_tensor, check_rows, gatherable
+from gnnpipe.columns import as_column
+from gnnpipe.sparse import make_csr, split_sparse
+from gnnpipe.tensors.inputs import ArrayLike, check_rows
 
 _ROW_KINDS = {"ndata": "nodes", "edata": "edges", "gdata": "graphs"}
 
 
 class Fields(dict[str, Tensor]):
-    """A dict of tensors on one device, each with `rows` rows (any shape where that is None).
+    """A dict of columns on one device, each with `rows` rows. Where that is None, any shape or a string will do.
 
+    Editors are told of tensors only, which nearly all columns are.
     The constructor trusts `tensors`; whatever is set later is converted and checked.
     """
 
@@ -35,10 +38,12 @@ class Fields(dict[str, Tensor]):
         if not isinstance(key, str):
             raise TypeError(f"the keys of {self.name} must be strings, not {key!r}")
         label = f"{self.name}[{key!r}]"
-        tensor = gatherable(as_tensor(value, label, self.device), label)
+        column = value if isinstance(value, str) else as_column(value, label, self.device)
         if self.rows is not None:
-            check_rows(tensor, label, self.rows, _ROW_KINDS[self.name])
-        dict.__setitem__(self, key, tensor)
+            if isinstance(column, str):
+                raise TypeError(f"{label} is one string, but needs one for each of {self.rows} {_ROW_KINDS[self.name]}")
+            check_rows(column, label, self.rows, _ROW_KINDS[self.name])
+        dict.__setitem__(self, key, column)  # type: ignore[misc]
 
     def update(self, *others: Any, **named: Any) -> None:
         for key, value in dict(*others, **named).items():
@@ -53,11 +58,13 @@ class Fields(dict[str, Tensor]):
         self.update(other)
         return self
 
-    def moved(self, move: Callable[[Tensor], Tensor], device: torch.device) -> "Fields":
-        return Fields(self.name, self.rows, device, {key: move(tensor) for key, tensor in self.items()})
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.name, self.rows, torch.empty(0, device=self.device), dict(self))
+        # torch can neither copy nor share a sparse tensor, so its parts travel.
+        parts = {
+            key: split_sparse(data, key) if getattr(data, "is_sparse_csr", False) else data
+            for key, data in self.items()
+        }
+        return _restore, (self.name, self.rows, torch.empty(0, device=self.device), parts)
 
 
 class FieldsAttribute:
@@ -76,7 +83,8 @@ class FieldsAttribute:
         def __get__(self, instance: object, owner: type) -> Fields: ...
 
 
-def _restore(name: str, rows: int | None, marker: Tensor, tensors: dict[str, Tensor]) -> Fields:
+def _restore(name: str, rows: int | None, marker: Tensor, parts: dict[str, Any]) -> Fields:
+    tensors = {key: make_csr(*data) if isinstance(data, tuple) else data for key, data in parts.items()}
     # The device travels as an empty tensor, so that torch.load's map_location applies to it.
     return Fields(name, rows, marker.device, tensors)
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
+from gnnpipe.columns import Column, as_column
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
-from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, check_range
 from gnnpipe.topology import Topology
 
 Data = Mapping[str, ArrayLike] | None
@@ -71,7 +72,7 @@ class Graph(Adjacency):
         Without `num_nodes`, the length of `ndata` gives the count; without either, the largest id does.
         """
         src, dst = as_pairs(src, dst)
-        ndata = {key: as_tensor(x, f"ndata[{key!r}]", src.device) for key, x in as_mapping(ndata, "ndata").items()}
+        ndata = {key: as_column(x, f"ndata[{key!r}]", src.device) for key, x in as_mapping(ndata, "ndata").items()}
         count = count_nodes(src, dst, ndata) if num_nodes is None else as_int(num_nodes, "num_nodes")
         check_range(src, "src", count)
         check_range(dst, "dst", count)
@@ -131,10 +132,10 @@ def pairs_in(graph: Adjacency, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, 
     return src, dst
 
 
-def count_nodes(src: Tensor, dst: Tensor, ndata: Mapping[str, Tensor]) -> int:
+def count_nodes(src: Tensor, dst: Tensor, ndata: Mapping[str, Column]) -> int:
     for data in ndata.values():
-        if data.dim() > 0:
-            return len(data)
+        if data.shape:
+            return data.shape[0]
     count = max(int(src.max()), int(dst.max()), -1) + 1 if len(src) else 0
     # Hashes or account numbers as ids would cost gigabytes of pointers to nodes that do not exist.
     if count > max(2**27, 64 * len(src)):

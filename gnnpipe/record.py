@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
+from gnnpipe.columns import Rows, moved_sparse
 from gnnpipe.fields import Fields
 from gnnpipe.tensors.writes import Seal
 from gnnpipe.topology import Topology
@@ -126,11 +127,12 @@ else:
 def map_tensors(value: Any, move: Callable[[Tensor], Tensor]) -> Any:
     """`value` with `move` applied to each tensor in it, through records, dicts, lists and tuples."""
     if isinstance(value, Tensor):
-        return move(value)
-    if isinstance(value, (Record, Topology)):
+        return moved_sparse(value, move) if value.layout == torch.sparse_csr else move(value)
+    if isinstance(value, (Record, Topology, Rows)):
         return value.moved(move)
     if isinstance(value, Fields):
-        return value.moved(move, move(torch.empty(0, device=value.device)).device)
+        device = move(torch.empty(0, device=value.device)).device
+        return Fields(value.name, value.rows, device, {key: map_tensors(data, move) for key, data in value.items()})
     if isinstance(value, dict):
         return {key: map_tensors(item, move) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
+from gnnpipe.columns import as_column
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
 from gnnpipe.graph import Data, count_nodes, pairs_in
 from gnnpipe.hetero.fused import Fused
 from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation, find_relation, has_relation, naming
 from gnnpipe.record import Record
-from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_device, check_range
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, check_device, check_range
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import read_only
 from gnnpipe.topology import Topology
@@ -52,6 +53,7 @@ class HeteroGraph(Record):
     """
 
     gdata = FieldsAttribute()  # any shape; in a HeteroBatch, a row per graph
+    _reverse_of: Mapping[Relation, Relation] | None = None
 
     def __init__(
         self,
@@ -98,7 +100,7 @@ class HeteroGraph(Record):
             name, ids = f"ndata[{node_type!r}]", torch.cat(ends[node_type])
             data = as_mapping(as_mapping(ndata, "ndata").get(node_type), name)
             counts[node_type] = count_nodes(
-                ids, ids, {key: as_tensor(x, f"{name}[{key!r}]") for key, x in data.items()}
+                ids, ids, {key: as_column(x, f"{name}[{key!r}]") for key, x in data.items()}
             )
         weights, relations = by_relation({} if weight is None else weight, pairs, "weight"), {}
         for relation, (src, dst) in pairs.items():
@@ -118,10 +120,12 @@ class HeteroGraph(Record):
         ndata: DataByType = None,
         edata: DataByRelation = None,
         gdata: Data = None,
+        reverse_of: Mapping[Relation, Relation] | None = None,
     ) -> "HeteroGraph":
         """Around relations of its own, which are trusted to agree with `num_nodes`. The data are checked."""
         graph = HeteroGraph.__new__(HeteroGraph)
         graph._fill(relations, num_nodes, ndata, edata, gdata)
+        graph._reverse_of = dict(reverse_of) if reverse_of else None
         return graph
 
     def _fill(
@@ -161,6 +165,11 @@ class HeteroGraph(Record):
     def ndata(self) -> Mapping[str, Fields]:
         """By node type, then by name: `ndata["user"]["x"]`."""
         return read_only(self._ndata)
+
+    @property
+    def reverse_of(self) -> Mapping[Relation, Relation]:
+        """For each relation that was added as the reverse of another, that other."""
+        return read_only(self._reverse_of or {})
 
     @property
     def device(self) -> torch.device:

@@ -1,7 +1,8 @@
 """Turns what users pass into tensors, or says what is wrong with it."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,13 +14,21 @@ from gnnpipe.tensors.mapping import Array, map_again
 ArrayLike = Any
 
 INDEX_DTYPES = (torch.int32, torch.int64)
+CPU = torch.device("cpu")
+_HALVES = (torch.float16, torch.bfloat16)
 _WIDE_UNSIGNED = {torch.uint16, torch.uint32, torch.uint64}
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> torch.Size: ...
 
 
 def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None, exact: bool = False) -> Tensor:
     """A dense tensor, sharing memory where it can. Only what is not a tensor yet is moved to `device`.
 
-    Python's floats get torch's default dtype, or with `exact` keep their 64 bits.
+    Without one it stays on the CPU, whatever torch's default device. Python's floats get torch's default dtype,
+    or with `exact` keep their 64 bits.
     """
     if isinstance(value, Tensor):
         if value.layout != torch.strided:
@@ -31,7 +40,7 @@ def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None, e
     try:
         if exact or hasattr(value, "__array__"):
             value = _shareable(np.asarray(value))
-        return torch.as_tensor(value, device=device)
+        return torch.as_tensor(value, device=device or CPU)
     except (TypeError, ValueError, RuntimeError) as error:
         raise TypeError(
             f"{name} must be a tensor, or an array or list of numbers; this {type(value).__name__} is not: {error}"
@@ -55,6 +64,15 @@ def gatherable(values: Tensor, name: str) -> Tensor:
     if bool((signed < 0).any()):
         raise ValueError(f"{name} holds a number that does not fit int64; keep its bits with a view as int64")
     return signed
+
+
+def concatenate(tensors: Sequence[Tensor], stack: bool = False) -> Tensor:
+    """`torch.cat` or `torch.stack`, which under CPU autocast refuse the half precision that is not autocast's own."""
+    join = torch.stack if stack else torch.cat
+    if tensors[0].dtype not in _HALVES:
+        return join(tensors)  # type: ignore[arg-type]
+    with torch.autocast("cpu", enabled=False):
+        return join(tensors)  # type: ignore[arg-type]
 
 
 def as_integers(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
@@ -98,8 +116,8 @@ def check_device(tensor: Tensor, name: str, device: torch.device | None) -> None
         raise ValueError(f"{name} is on {tensor.device}, but the graph is on {device}; move one with .to()")
 
 
-def check_rows(tensor: Tensor, name: str, rows: int, what: str) -> None:
-    if tensor.dim() == 0 or tensor.shape[0] != rows:
+def check_rows(tensor: Shaped, name: str, rows: int, what: str) -> None:
+    if len(tensor.shape) == 0 or tensor.shape[0] != rows:
         raise ValueError(f"{name} has shape {list(tensor.shape)}, but needs one row for each of {rows} {what}")
 
 

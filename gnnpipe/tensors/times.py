@@ -1,5 +1,6 @@
 """Turns what users pass as times into tensors that compare exactly."""
 
+import datetime
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,30 +9,42 @@ import torch
 from torch import Tensor
 
 from gnnpipe.tensors.inputs import ArrayLike, as_tensor
+from gnnpipe.tensors.mapping import Array
+
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
+# As nanoseconds this is early 1973. In any coarser unit it lies past the year 5000.
+_ONLY_NANOSECONDS = 10**17
 
 
 class Clock:
-    """Converts the times of one call. Dates become int64 nanoseconds, and cannot be mixed with plain numbers."""
+    """Converts the times of one call. Dates become int64 nanoseconds, and mix only with numbers that must be those."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._first_name: dict[bool, str] = {}  # by whether the times were dates
+        self._dates: str | None = None  # the name of the first
+        self._numbers: dict[str, Tensor] = {}  # that have not met dates yet
 
     def read(self, times: ArrayLike, name: str) -> Tensor:
         """A tensor passes through in constant time, so its values are not checked here."""
         are_dates = False
         if not isinstance(times, Tensor):
-            times, are_dates = _as_array(times, name)
+            times, are_dates = _as_times(times, name)
         tensor = as_tensor(times, name, self.device).detach()
         if tensor.is_complex() or tensor.dtype == torch.bool:
             raise TypeError(f"{name} must hold integers, floats or datetime64, not {tensor.dtype}")
         if tensor.numel() > 0:
-            self._first_name.setdefault(are_dates, name)
-        if len(self._first_name) == 2:
-            raise TypeError(
-                f"{self._first_name[True]} holds dates, but {self._first_name[False]} holds numbers, whose unit is "
-                "unknown; pass both as datetime64, or both as numbers in one unit"
-            )
+            if are_dates:
+                self._dates = self._dates or name
+            else:
+                self._numbers[name] = tensor
+        if self._dates:
+            for other, numbers in list(self._numbers.items()):
+                if not _are_nanoseconds(numbers):
+                    raise TypeError(
+                        f"{self._dates} holds dates, but {other} holds numbers, whose unit is unknown; pass both as "
+                        "datetime64, or both as numbers in one unit"
+                    )
+                self._numbers.pop(other, None)
         return tensor
 
     def read_all(self, times: Any, name: str) -> Any:
@@ -41,27 +54,61 @@ class Clock:
         return None if times is None else self.read(times, name)
 
 
-def _as_array(times: Any, name: str) -> tuple[Any, bool]:
+def _are_nanoseconds(numbers: Tensor) -> bool:
+    """Whether they can only be dates as a graph's data hold them. The first one usually settles it."""
+    if numbers.dtype != torch.int64:
+        return False
+    return abs(int(numbers[(0,) * numbers.dim()])) >= _ONLY_NANOSECONDS or int(numbers.abs().max()) >= _ONLY_NANOSECONDS
+
+
+def _as_times(times: ArrayLike, name: str) -> tuple[Array, bool]:
     """NumPy keeps Python's floats at 64 bits, where torch would round them."""
-    has_zone = getattr(getattr(times, "dtype", None), "tz", None) is not None
-    array = np.asarray(times, "datetime64[ns]" if has_zone else None)
-    if array.dtype.kind == "M":
-        if np.isnat(array).any():
-            raise ValueError(f"{name}[{np.isnat(array).argmax()}] is NaT, but every time must be known")
-        try:
-            nanoseconds = array.astype("datetime64[ns]", copy=False)
-            is_exact = nanoseconds is array or np.array_equal(nanoseconds.astype(array.dtype), array)
-        except OverflowError:
-            is_exact = False
-        if not is_exact:
-            raise ValueError(f"{name} has dates that int64 nanoseconds cannot hold; pass integers in a coarser unit")
-        return nanoseconds.view(np.int64), True
+    array = as_array(times, name)
+    nanoseconds = as_nanoseconds(array, name)
+    if nanoseconds is not None:
+        return nanoseconds, True
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must hold integers, floats or datetime64; this {type(times).__name__} does not")
     may_have_rounded = isinstance(times, (list, tuple)) and array.dtype.kind == "f"
     if may_have_rounded and any(isinstance(time, int) and time != float(time) for time in times):
         raise ValueError(f"{name} mixes floats with integers that a float would round; make them all integers")
     return array, False
+
+
+def as_array(value: ArrayLike, name: str) -> Array:
+    """`np.asarray`, with a pandas column of dates in a time zone as datetime64 in UTC."""
+    dtype = getattr(value, "dtype", None)
+    try:
+        return np.asarray(value, dtype.base if getattr(dtype, "tz", None) is not None else None)  # type: ignore[union-attr]
+    except ValueError as error:
+        raise TypeError(f"{name} must be an array or list with rows of one shape, but is not: {error}") from None
+
+
+def as_nanoseconds(array: Array, name: str, durations: bool = False) -> Array | None:
+    """Dates as int64 nanoseconds since 1970 in UTC, which is also the zone of those without one. None for all else."""
+    is_native = array.dtype.kind in ("Mm" if durations else "M")
+    if not is_native and not (array.dtype == object and array.size and isinstance(array.flat[0], datetime.date)):
+        return None
+    missing = np.isnat(array) if is_native else [not isinstance(t, datetime.date) or t != t for t in array.flat]
+    if np.any(missing):
+        place = np.argmax(missing)
+        raise ValueError(f"{name}[{place}] is {array.flat[place]}, but every time must be known")
+    try:
+        if not is_native:
+            return np.array([_since_epoch(time) for time in array.flat], np.int64).reshape(array.shape)
+        nanoseconds = array.astype(f"{array.dtype.kind}8[ns]", copy=False)
+        if nanoseconds is array or np.array_equal(nanoseconds.astype(array.dtype), array):
+            return nanoseconds.view(np.int64)
+    except OverflowError:
+        pass
+    raise ValueError(f"{name} has dates that int64 nanoseconds cannot hold; pass integers in a coarser unit")
+
+
+def _since_epoch(time: datetime.date) -> int:
+    if not isinstance(time, datetime.datetime):
+        time = datetime.datetime(time.year, time.month, time.day)
+    since = (time if time.tzinfo else time.replace(tzinfo=datetime.timezone.utc)) - _EPOCH
+    return since // datetime.timedelta(microseconds=1) * 1000 + int(getattr(time, "nanosecond", 0))
 
 
 def widen(times: Tensor, name: str, precision: torch.dtype) -> Tensor:
