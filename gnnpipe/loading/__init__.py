@@ -5,7 +5,7 @@ from gnnpipe.loading.graphs import GraphLoader
 from gnnpipe.loading.inference import infer_layerwise
 from gnnpipe.loading.links.loader import LinkBatch, LinkLoader
 from gnnpipe.loading.links.splitting import split_edges
-from gnnpipe.loading.nodes import MiniBatch, NodeLoader
+from gnnpipe.loading.nodes import MiniBatch, NodeLoader, PlainMiniBatch, TypedMiniBatch
 
 __all__ = [
     "GraphLoader",
@@ -14,6 +14,8 @@ __all__ = [
     "Loader",
     "MiniBatch",
     "NodeLoader",
+    "PlainMiniBatch",
+    "TypedMiniBatch",
     "infer_layerwise",
     "split_edges",
 ]

@@ -1,116 +1,137 @@
 """Data with a row per node or edge, wherever they lie, and their rows for a batch."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from gnnpipe.hetero.names import by_relation, by_type
+from gnnpipe.loading.adapter import Adapter, label
 from gnnpipe.tensors.buffers import Buffers
 from gnnpipe.tensors.inputs import ArrayLike, as_tensor, check_range, check_rows
+from gnnpipe.tensors.mapping import Array
 
-# An array, the name of the graph's or the store's data, or a dict of those. On a HeteroGraph, a dict of those by type.
-Data = ArrayLike | None
+# An array, an embedding, the name of the graph's or the store's data, or a dict of those; by type, if there are types.
+Data = ArrayLike | nn.Embedding | str | Mapping[Any, Any] | None
+Fetched = Mapping[str, Any]  # what a store sent, by name
+
+_CPU = torch.device("cpu")
 
 
 class Rows:
-    """An array in this process, which is never copied whole."""
+    """An array in this process. It is never copied whole, so that each gather reads it as it is then."""
 
-    def __init__(self, value: ArrayLike, name: str, count: int | None, what: str) -> None:
-        self.buffers = Buffers()
-        self.name, self.is_checked = name, count is not None
-        self.rows: Tensor | np.ndarray[Any, Any]
-        if isinstance(value, np.ndarray) and value.ndim > 0 and not isinstance(value, np.ma.MaskedArray):
-            outline = as_tensor(value[:0], name).new_empty(()).expand(value.shape)
-            is_shareable = value.dtype.isnative and all(
-                step >= 0 and step % value.itemsize == 0 for step in value.strides
-            )
-            self.rows = as_tensor(_writable_alias(value), name) if is_shareable else value
+    def __init__(self, value: Any, name: str, count: int | None, what: str, buffers: Buffers) -> None:
+        self.name, self.is_checked, self.buffers = name, count is not None, buffers
+        self.rows: Tensor | Array | nn.Embedding = value
+        self.outline: Tensor  # of the rows' shape, on their device
+        if isinstance(value, nn.Embedding):
+            self.outline = value.weight
+        elif isinstance(value, np.ndarray) and value.ndim > 0 and not isinstance(value, np.ma.MaskedArray):
+            self.outline = as_tensor(value[:0], name, _CPU).new_empty(()).expand(value.shape)
+            is_shareable = value.dtype.isnative and value.dtype.kind in "biufc"
+            if is_shareable and all(step >= 0 and step % value.itemsize == 0 for step in value.strides):
+                self.rows = torch.from_numpy(_writable_alias(value))
         else:
-            self.rows = outline = as_tensor(value, name)
-        if count is not None or outline.dim() == 0:
-            check_rows(outline, name, count or 0, what)
+            self.rows = self.outline = as_tensor(value, name, None if isinstance(value, Tensor) else _CPU)
+        if count is not None or self.outline.dim() == 0:
+            check_rows(self.outline, name, count or 0, what)
 
-    def __getitem__(self, ids: Tensor) -> Tensor:
+    def take(self, ids: Tensor, pinned: bool) -> Any:
         if not self.is_checked:  # a store need not tell its size
-            check_range(ids, f"the ids to take from {self.name}", len(self.rows), f"rows in {self.name}")
+            check_range(ids, f"the ids to take from {self.name}", len(self.outline), f"rows in {self.name}")
         if isinstance(self.rows, Tensor):
-            return self.buffers.gather(self.rows, ids.to(self.rows.device))
-        return as_tensor(self.rows[ids.numpy(force=True)], "rows")
+            return self.buffers.gather(self.rows, ids.to(self.rows.device), pinned)
+        if isinstance(self.rows, nn.Embedding):
+            return self.rows(ids.to(self.rows.weight.device))
+        return as_tensor(self.rows[ids.numpy(force=True)], self.name, _CPU)
 
 
-def _writable_alias(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+def _writable_alias(array: Array) -> Array:
     """torch has no read-only tensors. This one is only ever gathered from, and never handed out."""
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
 class Features:
-    """One argument such as `x`, checked against the graph. `gather` returns rows in the argument's own shape."""
+    """One argument such as `x`. `gather` returns rows in the argument's own shape."""
 
-    def __init__(self, value: Data, name: str, count: Any, named: Any, what: str = "nodes", store: Any = None) -> None:
-        """`count` is the number of rows, and `named` the graph's data, or None for a store's.
+    def __init__(
+        self, value: Data, name: str, graph: Adapter, what: Literal["nodes", "edges"] = "nodes", sent: bool = False
+    ) -> None:
+        """With `sent`, a store's rows come along with its blocks."""
+        self.value, self.name, self.graph, self.what = value, name, graph, what
+        self._from_store = what == "nodes" and (sent or graph.has_features)
+        self._buffers: defaultdict[str, Buffers] = defaultdict(Buffers)
+        self.look_up()
 
-        On a HeteroGraph both are dicts by type.
-        """
-        self.store, self.what = store, what
-        self.stored: list[str] = []  # the names to ask the store for
-        self.is_trained = False
-        self.is_typed = isinstance(count, Mapping)
-        self.tree: Any = None
+    def look_up(self) -> None:
+        """Finds what the names stand for now, and checks it against the graph."""
+        graph, value, name, is_per_node = self.graph, self.value, self.name, self.what == "nodes"
+        tables: list[Tensor] = []
+        stored: dict[str, set[Any]] = {}
+
+        def resolve(value: Data, name: str, key: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {part: resolve(item, f"{name}[{part!r}]", key) for part, item in value.items()}
+            if isinstance(value, str):
+                if self._from_store:
+                    stored.setdefault(value, set()).add(key)
+                    return value
+                if value not in named.get(key, {}):
+                    raise self._unknown(name, value, list(named.get(key, {})))
+                value = named[key][value]
+            rows = Rows(value, name, counts[key], self.what, self._buffers[name])
+            tables.append(rows.outline)
+            return rows
+
+        given: Mapping[Any, Data] = {}
         if value is not None:
-            self.tree = (self._by_type if self.is_typed else self._resolve)(value, name, count, named)
+            counts, named = (graph.num_nodes, graph.ndata()) if is_per_node else (graph.num_edges, graph.edata())
+            if isinstance(value, str):  # it stands for the data of every type that has it
+                given = {key: value for key in counts if self._from_store or value in named.get(key, {})}
+                if not given:
+                    raise self._unknown(name, value, list({each: None for data in named.values() for each in data}))
+            else:
+                given = (graph.by_type if is_per_node else graph.by_relation)(value, name)
+        self._trees = {key: resolve(item, label(name, key), key) for key, item in given.items()}
+        self.tables = tables  # those in this process
+        self.stored = stored  # the names to ask the store for, each with its node types
 
-    def _by_type(self, value: Data, name: str, counts: Mapping[Any, Any], named: Any) -> dict[Any, Any]:
-        named = named or {}
-        if isinstance(value, str):
-            owners = {kind: value for kind in counts if value in named.get(kind, {})}
-            if not owners:
-                raise ValueError(f"{name} is {value!r}, but no type of the graph's {self.what} has data of that name")
-            value = owners
-        if not isinstance(value, Mapping):
-            raise TypeError(f"{name} must be a name or a dict by type on a HeteroGraph, not a {type(value).__name__}")
-        value = (by_type if self.what == "nodes" else by_relation)(value, counts, name)
-        return {
-            kind: self._resolve(item, f"{name}[{kind!r}]", counts[kind], named.get(kind, {}))
-            for kind, item in value.items()
-        }
+    def _unknown(self, name: str, value: str, known: list[str]) -> ValueError:
+        if self.graph.is_local:
+            return ValueError(
+                f"{name} is {value!r}, but the graph's data for those {self.what} are {known}; "
+                "name one of those, or pass the tensor itself"
+            )
+        return ValueError(
+            f"{name} is {value!r}, but names stand only for the node data of a store with fetch_features; "
+            "pass the tensor itself, or read a store's edge data from each block's edata"
+        )
 
-    def _resolve(self, value: Data, name: str, count: int | None, named: Mapping[str, Tensor] | None) -> Any:
-        if isinstance(value, Mapping):
-            return {key: self._resolve(item, f"{name}[{key!r}]", count, named) for key, item in value.items()}
-        if isinstance(value, str):
-            if self.store is not None:
-                self.stored += [value] * (value not in self.stored)
-                return value
-            if named is None:
-                raise ValueError(
-                    f"{name} is {value!r}, but names stand only for the node data of a store with fetch_features; "
-                    "pass the tensor itself, or read a store's edge data from each block's edata"
-                )
-            if value not in named:
-                raise ValueError(
-                    f"{name} is {value!r}, but the graph's data for its {self.what} are {list(named)}; "
-                    "name one of those, or pass the tensor itself"
-                )
-            value = named[value]
-        self.is_trained |= getattr(value, "requires_grad", False)
-        return Rows(value, name, count, self.what)
-
-    def gather(self, ids: Any, fetched: Mapping[str, Tensor] | None = None) -> Any:
-        """The rows of `ids`, a dict by type on a HeteroGraph. `fetched` holds those that the store already sent."""
-        if self.tree is None:
+    def gather(self, ids: Mapping[Any, Tensor], fetched: Fetched | None = None, pinned: bool = False) -> Any:
+        """The rows of `ids`, as the user gets them. `fetched` holds those that the store already sent."""
+        if self.value is None:
             return None
-        if self.is_typed:
-            return {kind: _gather(tree, ids[kind], {}) for kind, tree in self.tree.items() if kind in ids}
+        graph = self.graph
         if fetched is None:
-            fetched = {name: self.store.fetch_features(name, ids) for name in self.stored}
-        return _gather(self.tree, ids, fetched)
+            fetched = {
+                name: graph.given.fetch_features(name, graph.outward({key: ids[key] for key in ids if key in keys}))
+                for name, keys in self.stored.items()
+            }
+        remote = {name: graph.inward(rows) for name, rows in fetched.items()}
+        owners = remote.get(self.value, ids) if isinstance(self.value, str) else ids
+        keys = [key for key in self._trees if key in owners and key in ids]
+        return graph.outward({key: self._take(self._trees[key], key, ids[key], remote, pinned) for key in keys})
 
-
-def _gather(tree: Any, ids: Tensor, fetched: Mapping[str, Tensor]) -> Any:
-    if isinstance(tree, dict):
-        return {key: _gather(branch, ids, fetched) for key, branch in tree.items()}
-    return fetched[tree] if isinstance(tree, str) else tree[ids]
+    def _take(self, tree: Any, key: Any, ids: Tensor, remote: Fetched, pinned: bool) -> Any:
+        if isinstance(tree, Rows):
+            return tree.take(ids, pinned)
+        if isinstance(tree, dict):
+            return {part: self._take(branch, key, ids, remote, pinned) for part, branch in tree.items()}
+        if key not in remote[tree]:
+            raise ValueError(f"{label(self.name, key)} names {tree!r}, which the store lacks for that type")
+        return remote[tree][key]

@@ -1,7 +1,7 @@
 """Batches of whole graphs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload, runtime_checkable
 
 import numpy as np
 import torch
@@ -14,91 +14,194 @@ from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.batches import take_batches
+from gnnpipe.loading.adapter import adapt
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
-from gnnpipe.loading.transfer import tensors_in
+from gnnpipe.loading.transfer import Device, is_gpu, tensors_in
+from gnnpipe.pack import Pack
 from gnnpipe.sparse import is_sparse
 from gnnpipe.tensors.inputs import as_int
+from gnnpipe.tensors.mapping import Array
 from gnnpipe.topology import Topology
 
 _BYTES_PER_GATHER = 1 << 23  # smaller batches are gathered several at a time
 
 
-class GraphLoader(Loader[Any]):
+@runtime_checkable
+class Indexed(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+Graphs = TypeVar("Graphs", bound=Indexed, covariant=True)
+
+
+class GraphLoader(Loader[Any], Generic[Graphs]):
     """Epochs of `Batch`es, or of whatever `collate` makes of the samples.
 
     Args:
-        graphs: a packed `Batch`, a list or a `Dataset`. A list of graphs is packed once, here, so later
-            changes to it are not seen. A `Dataset` is read anew for every batch.
-        batch_size: graphs per batch; 256 unless there is a node budget.
-        max_nodes: a budget: each batch takes graphs until the next would bring it past this many nodes.
-        **options: those of `Loader`.
+        graphs: a packed `Batch`, a list or a `Dataset`. A list of graphs is packed anew for each pass, and a
+            `Dataset` is read for each batch.
+        batch_size: graphs per batch; 256 unless there is a budget.
+        max_nodes, max_edges: budgets: each batch takes graphs until the next would bring it past one of them.
+        transform: called on each whole batch, before it is moved; the loader yields what it returns.
+        index: a name in each batch's `gdata`, which then holds every graph's position in `graphs`.
+        shuffle, drop_last, seed, num_threads, prefetch, device, distributed: as in `Loader`.
 
     >>> paths = [Graph.from_edges(range(n - 1), range(1, n)) for n in (2, 3, 4)]
-    >>> [(len(graphs), graphs.num_nodes) for graphs in GraphLoader(paths, max_nodes=5)]
-    [(2, 5), (1, 4)]
+    >>> [(b.gdata["i"].tolist(), b.num_nodes) for b in GraphLoader(paths, max_nodes=5, index="i")]
+    [([0, 1], 5), ([2], 4)]
     """
 
     def __init__(
-        self, graphs: Any, *, batch_size: int | None = None, max_nodes: int | None = None, **options: Any
+        self,
+        graphs: Graphs,
+        *,
+        batch_size: int | None = None,
+        max_nodes: int | None = None,
+        max_edges: int | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        index: str | None = None,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        seed: int | None = None,
+        num_threads: int | None = None,
+        prefetch: int | None = None,
+        device: Device | None = None,
+        distributed: bool = False,
     ) -> None:
-        is_indexed = hasattr(graphs, "__len__") and hasattr(graphs, "__getitem__")
-        if not is_indexed or isinstance(graphs, (Tensor, Mapping, str, IterableDataset)):
+        if not isinstance(graphs, Indexed) or isinstance(graphs, (Tensor, Mapping, str, IterableDataset)):
             raise TypeError(f"graphs must be a Batch, a list or an indexed Dataset, not a {type(graphs).__name__}")
-        packed = graphs
-        if isinstance(graphs, (list, tuple)) and graphs and all(map(_is_one_graph, graphs)):
-            with torch.inference_mode(False), torch.enable_grad():
-                packed = collate(graphs)
-        self.is_trained = any(tensor.requires_grad for tensor in tensors_in(packed))
-        self.graphs = graphs if self.is_trained else packed  # a packed copy would not follow training
-        self.is_packed = isinstance(self.graphs, (Batch, HeteroBatch))
-        self.max_nodes = None if max_nodes is None else min(as_int(max_nodes, "max_nodes", 1), 2**62)
-        if batch_size is None:
-            batch_size = 256 if max_nodes is None else max(len(graphs), 1)
-        if self.max_nodes is not None:
-            self.sizes = self._count_nodes()
-            if self.sizes.max(initial=0) > self.max_nodes:
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of a batch, not {transform!r:.100}")
+        if index is not None and not isinstance(index, str):
+            raise TypeError(f"index must be a name for gdata, such as 'index', not {index!r:.100}")
+        self.graphs: Any = graphs
+        self.transform, self.index = transform, index
+        budgets = {"nodes": max_nodes, "edges": max_edges}
+        self._budgets = {
+            what: min(as_int(most, f"max_{what}", 1), 2**62) for what, most in budgets.items() if most is not None
+        }
+        super().__init__(
+            len(graphs),
+            batch_size=batch_size if batch_size is not None else max(len(graphs), 1) if self._budgets else 256,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            num_threads=num_threads,
+            prefetch=prefetch,
+            device=device,
+            distributed=distributed,
+        )
+        self._samples = self.graphs  # what the present pass reads
+        self._sizes: dict[str, Array] = {}
+        self._usual: dict[int, Array] = {}  # by the number of ranks
+        self._measure()
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def __iter__(self: "GraphLoader[Batch | Sequence[Graph | Tensor]]") -> Iterator[Batch]: ...
+        @overload
+        def __iter__(self: "GraphLoader[HeteroBatch | Sequence[HeteroGraph]]") -> Iterator[HeteroBatch]: ...
+        @overload
+        def __iter__(self) -> Iterator[Any]: ...
+
+    def _measure(self) -> None:
+        """A list may have changed. Other data sets are measured once, as that reads all of them."""
+        if self._sizes and self.num_items == len(self.graphs) and not isinstance(self.graphs, list):
+            return
+        self.num_items = len(self.graphs)
+        for what, budget in self._budgets.items():
+            sizes = _sizes(self.graphs, what)
+            if sizes.max(initial=0) > budget:
                 raise ValueError(
-                    f"graphs[{self.sizes.argmax()}] has {self.sizes.max()} nodes, more than max_nodes={max_nodes}; "
+                    f"graphs[{sizes.argmax()}] has {sizes.max()} {what}, more than max_{what}={budget}; "
                     "raise the budget or leave that graph out"
                 )
-        super().__init__(len(graphs), batch_size=batch_size, **options)
-        if isinstance(self.graphs, Batch):
-            share = self.batch_size / max(len(graphs), 1)
-            if self.max_nodes is not None:
-                share = min(share, self.max_nodes / max(self.graphs.num_nodes, 1))
-            batch_bytes = share * sum(tensor.nbytes for tensor in tensors_in(self.graphs))
+            if what not in self._sizes or not np.array_equal(sizes, self._sizes[what]):
+                self._sizes[what], self._usual = sizes, {}
+
+    def begin_pass(self) -> None:
+        self._measure()
+        samples, reads_ahead = self.graphs, self.num_threads != 0
+        is_list = isinstance(samples, (list, tuple))
+        if is_list and reads_ahead and samples and _are_single_graphs(samples):
+            with torch.inference_mode(False), torch.enable_grad():
+                samples = collate(samples)
+        is_packed = isinstance(samples, Pack)
+        tensors = tensors_in(samples) if is_packed or (is_list and self.num_threads) else []
+        self.reads_from(tensors)
+        self._samples = self.graphs if self.is_trained else samples  # a packed copy would not follow training
+        self.batches_per_task = 1
+        if is_packed and reads_ahead:
+            shares = [budget / max(self._sizes[what].sum(), 1) for what, budget in self._budgets.items()]
+            batch_bytes = min(self.batch_size / max(len(samples), 1), *shares, 1) * sum(each.nbytes for each in tensors)
             self.batches_per_task = int(min(max(_BYTES_PER_GATHER / (batch_bytes + 1), 1), 64))
 
-    def _count_nodes(self) -> np.ndarray[Any, Any]:
-        if not self.is_packed:
-            return np.array([_num_nodes(self.graphs[i]) for i in range(len(self.graphs))], np.int64)
-        ptr = self.graphs.node_ptr
-        return torch.stack(list(ptr.values()) if isinstance(ptr, Mapping) else [ptr]).sum(0).diff().numpy(force=True)
+    def __len__(self) -> int:
+        self._measure()
+        return self._count(self._usual_order()) // self.world_size if self._budgets else super().__len__()
 
-    def cuts(self, order: Callable[[], np.ndarray[Any, Any]]) -> Cuts:
-        if self.max_nodes is None:
+    def cuts(self, order: Callable[[], Array]) -> Cuts:
+        if not self._budgets:
             return super().cuts(order)
-        return cuts_by_budget(self.sizes[order()], self.max_nodes, self.batch_size, self.drop_last, self.world_size)
+        ids = order()
+        limits = [(self._sizes[what][ids], budget) for what, budget in self._budgets.items()]
+        return cuts_by_budget(limits, self.batch_size, self.drop_last, self.world_size)
+
+    def _count(self, order: Array) -> int:
+        return len(self.cuts(lambda: order)) - 1
+
+    def _usual_order(self) -> Array:
+        """One that gives a usual number of batches."""
+        if not self.shuffle:
+            return super()._order(0)
+        if self.world_size not in self._usual:
+            shuffler = np.random.default_rng(0)
+            trials = [shuffler.permutation(self.num_items) for _ in range(5)]
+            self._usual[self.world_size] = sorted(trials, key=self._count)[2]
+        return self._usual[self.world_size]
+
+    def _order(self, epoch: int) -> Array:
+        """Trainers and schedulers ask for the length once, so a shuffle that gives another is drawn again."""
+        if not (self._budgets and self.shuffle):
+            return super()._order(epoch)
+        usual, shuffler = self._usual_order(), self.shuffler(epoch)
+        count, trials = self._count(usual), (shuffler.permutation(self.num_items) for _ in range(1000))
+        return next((order for order in trials if self._count(order) == count), usual)
 
     def settings(self) -> dict[str, int]:
-        return super().settings() | {"max_nodes": self.max_nodes or 0}
+        return super().settings() | {f"max_{what}": self._budgets.get(what, 0) for what in ("nodes", "edges")}
 
     def default_thread_count(self) -> int:
-        # A gather takes less time than a hand-over between threads, and a Dataset need not be thread-safe.
-        return int(self.is_packed and self.device is not None and self.device.type == "cuda")
+        # A gather takes less time than a hand-over between threads, and users' code need not be thread-safe.
+        return int(isinstance(self._samples, Pack) and self.transform is None and is_gpu(self.device))
 
     def make_batch(self, index: Tensor, generator: Generator) -> Any:
-        if self.is_packed:
-            return self.graphs[index]
-        if getattr(self.graphs, "__getitems__", None):
-            return collate(self.graphs.__getitems__(index.tolist()))
-        return collate([self.graphs[i] for i in index.tolist()])
+        samples = self._samples
+        if isinstance(samples, Pack):
+            return self._finished(samples[index], index)
+        if getattr(samples, "__getitems__", None):
+            return self._finished(collate(samples.__getitems__(index.tolist())), index)
+        return self._finished(collate([samples[i] for i in index.tolist()]), index)
 
     def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[Any]:
-        if not isinstance(self.graphs, Batch) or self.is_trained:
+        if len(indexes) == 1 or not isinstance(self._samples, Batch):
             return super().make_batches(indexes, generator)
-        return _take_batches(self.graphs, indexes)
+        return map(self._finished, _take_batches(self._samples, indexes), indexes)
+
+    def _finished(self, batch: Any, index: Tensor) -> Any:
+        if self.index is not None:
+            packs = _graphs_in(batch)
+            if not packs or any(len(pack) != len(index) or self.index in pack.gdata for pack in packs):
+                raise ValueError(
+                    f"index is {self.index!r}, so each sample must hold a single graph whose gdata lacks that name; "
+                    "choose another name, or put the position in the samples"
+                )
+            for pack in packs:
+                pack.gdata[self.index] = index.to(pack.device)
+        return batch if self.transform is None else self.transform(batch)
 
 
 def _take_batches(pack: Batch, indexes: list[Tensor]) -> Iterator[Batch]:
@@ -124,18 +227,23 @@ def _take_batches(pack: Batch, indexes: list[Tensor]) -> Iterator[Batch]:
         yield Batch(topology, own_weight, node_ptr, edge_ptr, ndata, edata, dict(zip(pack.gdata, rest, strict=True)))
 
 
-def _is_one_graph(sample: Any) -> bool:
-    if isinstance(sample, (Graph, HeteroGraph)):
-        return not isinstance(sample, (Batch, HeteroBatch))
-    return is_sparse(sample)
+def _are_single_graphs(samples: Sequence[Any]) -> bool:
+    kinds = {type(sample): sample for sample in samples}
+    return all(_graphs_in(sample) and not isinstance(sample, (Pack, Mapping, list, tuple)) for sample in kinds.values())
 
 
-def _num_nodes(sample: Any) -> int:
-    """Of all graphs in a sample."""
-    if isinstance(sample, HeteroGraph):
-        return sum(sample.num_nodes.values())
-    if isinstance(sample, Graph):
-        return sample.num_nodes
+def _graphs_in(sample: Any) -> list[Any]:
     if isinstance(sample, (Mapping, list, tuple)):
-        return sum(map(_num_nodes, sample.values() if isinstance(sample, Mapping) else sample))
-    return int(sample.size(0)) if is_sparse(sample) else 0
+        return [
+            graph for part in (sample.values() if isinstance(sample, Mapping) else sample) for graph in _graphs_in(part)
+        ]
+    return [sample] if isinstance(sample, (Graph, HeteroGraph)) or is_sparse(sample) else []
+
+
+def _sizes(graphs: Any, what: str) -> Array:
+    """The "nodes" or "edges" of each sample, over all its graphs and types."""
+    if isinstance(graphs, Pack):
+        pointers = tensors_in(getattr(graphs, f"{what[:-1]}_ptr"))
+        return torch.stack(pointers).sum(0).diff().numpy(force=True)
+    adapters = ([adapt(graph) for graph in _graphs_in(graphs[i])] for i in range(len(graphs)))
+    return np.array([sum(sum(getattr(each, f"num_{what}").values()) for each in parts) for parts in adapters], np.int64)

@@ -1,45 +1,60 @@
 """Mini-batches for tasks with a label per node."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.hetero.names import by_type
-from gnnpipe.loading.features import Data
-from gnnpipe.loading.source import Source, SourceLoader
-from gnnpipe.record import Record
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
+from gnnpipe.block import Block
+from gnnpipe.hetero import HeteroBlock, Relation
+from gnnpipe.loading.adapter import AnyGraph, label
+from gnnpipe.loading.features import Data, Features
+from gnnpipe.loading.sampled import Fanouts, Inputs, Sampled, Source, SourceLoader
+from gnnpipe.loading.transfer import Device
+from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_tensor, check_range
+from gnnpipe.tensors.mapping import Array
+
+Layer = TypeVar("Layer")
+PerNode = TypeVar("PerNode")
+PerEdge = TypeVar("PerEdge")
+Seeds = TypeVar("Seeds", covariant=True)
 
 
 @dataclass(eq=False)
-class MiniBatch(Record):
-    """What a `NodeLoader` yields. On a HeteroGraph, each tensor is a dict by type."""
+class MiniBatch(Sampled, Generic[Layer, PerNode, PerEdge]):
+    """What a `NodeLoader` yields. On a graph with types, each tensor is a dict by type."""
 
-    blocks: list[Any]  # one per model layer, the input layer first
-    seeds: Any  # [num_seeds] int64
-    x: Any  # the rows of blocks[0].src_nodes
-    y: Any  # the rows of the seeds
-    index: Any  # [num_seeds] int64: positions in the loader's `seeds`
-    edge_x: list[Any] | None = None  # for each block, the rows of its edge_ids
-    seed_time: Any = None  # [num_seeds]
+    blocks: list[Layer]  # one per model layer, the input layer first
+    seeds: PerNode  # [num_seeds] int64
+    x: PerNode  # the rows of blocks[0].src_nodes; None without `x`
+    y: PerNode  # the rows of the seeds; None without `y`
+    index: PerNode  # [num_seeds] int64: positions in the loader's `seeds`
+    edge_x: list[PerEdge] | None = None  # for each block, the rows of its edge_ids
+    seed_time: PerNode | None = None  # [num_seeds]
 
 
-class NodeLoader(SourceLoader[MiniBatch]):
+PlainMiniBatch = MiniBatch[Block, Tensor, Tensor]
+TypedMiniBatch = MiniBatch[HeteroBlock, dict[str, Tensor], dict[Relation, Tensor]]
+
+
+class NodeLoader(SourceLoader[Any], Generic[Seeds]):
     """Epochs of sampled blocks with their features.
 
     Args:
         graph: a sparse tensor, a `Graph`, a `HeteroGraph` or a store.
-        seeds: node ids or a mask; on a HeteroGraph, a dict of those by type.
+        seeds: node ids or a mask; on a graph with types, a dict of those by type.
         fanouts: those of `sample_blocks`, or a sampler: `sampler(seeds, generator=...) -> blocks`.
-        x, y: a row per node: a tensor, an array, a name in `ndata` or in the store, or a dict of those.
+        x, y: a row per node: a tensor, an array, an `nn.Embedding`, a name in `ndata` or in the store, or a dict
+            of those.
         edge_x: the same with a row per edge.
-        seed_time: for temporal sampling, a time per seed.
-        **options: those of `Loader`, and `replace`, `prob`, `edge_dir`, `edge_time`, `node_time`, `recent`
-            and `ties` of `sample_blocks`.
+        seed_time: for temporal sampling, a time per seed, one for all, or the name of the nodes' times.
+        seed_weight: a weight per seed, or the name of the nodes' weights. An epoch then draws as many seeds as
+            there are, with replacement and in proportion to it.
+        replace, prob, edge_dir, edge_time, node_time, window, recent, ties: as in `sample_blocks`.
+        batch_size, shuffle, drop_last, seed, num_threads, prefetch, device, distributed: as in `Loader`.
 
     >>> from gnnpipe import Graph
     >>> path = Graph.from_edges([0, 1, 2], [1, 2, 3], ndata={"x": [0.0, 10.0, 20.0, 30.0]})
@@ -49,76 +64,160 @@ class NodeLoader(SourceLoader[MiniBatch]):
 
     def __init__(
         self,
-        graph: Any,
-        seeds: ArrayLike,
-        fanouts: Any,
+        graph: AnyGraph,
+        seeds: Seeds,
+        fanouts: Fanouts,
         *,
         x: Data = None,
         y: Data = None,
         edge_x: Data = None,
-        seed_time: ArrayLike | None = None,
-        **options: Any,
+        seed_time: Data = None,
+        seed_weight: Data = None,
+        replace: bool = False,
+        prob: Data = None,
+        edge_dir: Literal["in", "out"] = "in",
+        edge_time: Data = None,
+        node_time: Data = None,
+        window: ArrayLike | None = None,
+        recent: bool = False,
+        ties: bool = False,
+        batch_size: int = 1024,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        seed: int | None = None,
+        num_threads: int | None = None,
+        prefetch: int | None = None,
+        device: Device | None = None,
+        distributed: bool = False,
     ) -> None:
-        self.source = source = Source(graph, fanouts, x, y, edge_x, options)
-        self.seeds: Any
-        self.seed_time: Any = None
-        if source.is_typed:
-            self._take_typed(by_type(seeds, source.num_nodes, "seeds"), seed_time)
-        else:
-            self.seeds = self._as_seeds(seeds, "seeds", source.num_nodes)
-            if seed_time is not None:
-                self.seed_time = source.times_of(seed_time, "seed_time", len(self.seeds))
-        source.try_out(seed_time is not None)
-        super().__init__(sum(map(len, self.identity())), **options)
-        self.batches_per_task = source.batches_per_pass(self.batch_size)
+        timing = {"edge_time": edge_time, "node_time": node_time, "window": window, "recent": recent, "ties": ties}
+        self.source = Source(graph, fanouts, x, y, edge_x, replace=replace, prob=prob, edge_dir=edge_dir, **timing)
+        self._seeds = {key: self._as_seeds(ids, key) for key, ids in self.source.graph.by_type(seeds, "seeds").items()}
+        self._firsts = list(accumulate(map(len, self._seeds.values()), initial=0))
+        self.seed_time, self.seed_weight = seed_time, seed_weight
+        super().__init__(
+            self._firsts[-1],
+            batch_size=batch_size,
+            shuffle=shuffle,
+            drop_last=drop_last,
+            seed=seed,
+            num_threads=num_threads,
+            prefetch=prefetch,
+            device=device,
+            distributed=distributed,
+        )
+        self.batches_per_task = 1 if seed_time is not None else self.source.batches_per_pass(self.batch_size)
+        self.source.try_out(seed_time is not None)
+        self._read_per_seed()
 
-    def _as_seeds(self, seeds: ArrayLike, name: str, num_nodes: int | None) -> Tensor:
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[no-overload-impl]
+        def __iter__(self: "NodeLoader[Mapping[str, Any]]") -> Iterator[TypedMiniBatch]: ...  # type: ignore[overload-overlap]
+        @overload
+        def __iter__(self) -> Iterator[PlainMiniBatch]: ...
+
+    @property
+    def seeds(self) -> Any:
+        """The ids that `index` points into."""
+        return self.source.graph.outward(self._seeds)
+
+    def _as_seeds(self, seeds: Any, key: Any) -> Tensor:
+        graph, name = self.source.graph, label("seeds", key)
         if isinstance(seeds, Mapping):
             raise TypeError(f"{name} is a dict, but the graph has no node types; pass a list of ids")
-        ids = as_ids(seeds, name, self.source.device, mask_of=num_nodes).to(torch.int64, copy=True)
-        check_range(ids, name, 2**63 - 1 if num_nodes is None else num_nodes)
+        count = graph.num_nodes[key]
+        ids = as_ids(seeds, name, graph.device, mask_of=count).to(torch.int64, copy=True)
+        check_range(ids, name, 2**63 - 1 if count is None else count)
         return ids
 
-    def _take_typed(self, seeds: dict[str, ArrayLike], seed_time: Any) -> None:
-        source = self.source
-        self.seeds = {
-            kind: self._as_seeds(ids, f"seeds[{kind!r}]", source.num_nodes[kind]) for kind, ids in seeds.items()
+    def begin_pass(self) -> None:
+        super().begin_pass()
+        self._read_per_seed()
+        if self.source.options.keys() & {"prob", "edge_time", "node_time"}:
+            self.source.try_out(self.seed_time is not None)
+
+    def _read_per_seed(self) -> None:
+        self._times = self._per_seed(self.seed_time, "seed_time", self.source.times_of)
+        for times in self._times.values():
+            if isinstance(times, Features):  # so that the clock refuses dates beside numbers
+                self.source.clock.read(times.tables[0] if times.tables else 0, "seed_time")
+        self._weights = self._per_seed(self.seed_weight, "seed_weight", self._as_weights)
+
+    def _per_seed(self, given: Any, name: str, read: Callable[[Any, str, int], Any]) -> dict[Any, Any]:
+        """By type: a value per seed, or the node data that a name stands for."""
+        if given is None:
+            return {}
+        graph = self.source.graph
+        is_one = not isinstance(given, (Mapping, list, tuple)) and getattr(given, "ndim", 0) == 0
+        values = dict.fromkeys(self._seeds, given) if is_one else graph.by_type(given, name)
+        if values.keys() != self._seeds.keys():
+            raise ValueError(f"{name} must be a dict with the node types of seeds: {list(self._seeds)}")
+        return {
+            key: Features(graph.outward({key: values[key]}), name, graph)
+            if isinstance(values[key], str)
+            else read(values[key], label(name, key), len(ids))
+            for key, ids in self._seeds.items()
         }
-        self.firsts = list(accumulate(map(len, self.seeds.values()), initial=0))
-        if seed_time is not None:
-            if not isinstance(seed_time, Mapping) or seed_time.keys() != seeds.keys():
-                raise ValueError(f"seed_time must be a dict with the node types of seeds: {list(seeds)}")
-            self.seed_time = {
-                kind: source.times_of(seed_time[kind], f"seed_time[{kind!r}]", len(ids))
-                for kind, ids in self.seeds.items()
-            }
+
+    def _at(self, values: Features | Tensor, key: Any, places: Tensor) -> Tensor:
+        """Those of one type's seeds at `places`."""
+        if isinstance(values, Tensor):
+            return values.index_select(0, places)
+        rows: Tensor = self.source.graph.inward(values.gather({key: self._seeds[key].index_select(0, places)}))[key]
+        return rows
+
+    def _as_weights(self, given: Any, name: str, count: int) -> Tensor:
+        weights = as_tensor(given, name, self.source.graph.device, exact=True).detach()
+        if weights.shape != (count,):
+            raise ValueError(f"{name} has shape {list(weights.shape)}, but needs one number for each of {count} seeds")
+        wrong = (~weights.isfinite() | (weights < 0)).nonzero()
+        if len(wrong):
+            place = int(wrong[0])
+            raise ValueError(f"{name}[{place}] is {weights[place].item()}, but must be finite and not negative")
+        return weights
+
+    def _all_weights(self) -> list[Tensor]:
+        weights = []
+        for key, values in self._weights.items():
+            count = len(self._seeds[key])
+            own = self._at(values, key, torch.arange(count, device=self.home))
+            weights.append(self._as_weights(own, label("seed_weight", key), count).cpu().double())
+        return weights
+
+    def _order(self, epoch: int) -> Array:
+        if self.seed_weight is None or self.num_items == 0:
+            return super()._order(epoch)
+        weights = torch.cat(self._all_weights()).numpy()
+        if not weights.any():
+            raise ValueError("seed_weight is zero for every seed, so none can be drawn")
+        weights /= weights.max()  # their sum could overflow
+        return self.shuffler(epoch).choice(self.num_items, self.num_items, p=weights / weights.sum())
 
     def identity(self) -> list[Tensor]:
-        return list(self.seeds.values()) if self.source.is_typed else [self.seeds]
+        return [*self._seeds.values(), *self._all_weights()]
 
-    def make_batch(self, index: Tensor, generator: Generator) -> MiniBatch:
-        places: Any = index
-        if self.source.is_typed:
-            spans = zip(self.seeds, self.firsts, self.firsts[1:], strict=False)
-            places = {kind: index[(index >= first) & (index < end)] - first for kind, first, end in spans}
-        seeds = _take(self.seeds, places)
-        times = {} if self.seed_time is None else {"seed_time": _take(self.seed_time, places)}
-        blocks, x, edge_x, y = self.source.load(seeds, generator, **times)
-        return MiniBatch(blocks, seeds, x, y, places, edge_x, **times)
+    def settings(self) -> dict[str, int]:
+        return super().settings() | {"seed_weight": self.seed_weight is not None}
 
-    def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[MiniBatch]:
+    def make_batch(self, index: Tensor, generator: Generator) -> MiniBatch[Any, Any, Any]:
+        source, outward = self.source, self.source.graph.outward
+        places = dict.fromkeys(self._seeds, index)
+        if len(places) > 1:
+            spans = zip(self._seeds, self._firsts, self._firsts[1:], strict=False)
+            places = {key: index[(index >= first) & (index < end)] - first for key, first, end in spans}
+        seeds = {key: self._seeds[key].index_select(0, rows) for key, rows in places.items()}
+        times = {key: self._at(values, key, places[key]) for key, values in self._times.items()}
+        timing = {"seed_time": outward(times)} if times else {}
+        blocks, x, edge_x, y = source.load(seeds, generator, **timing)
+        return MiniBatch(blocks, outward(seeds), x, y, outward(places), edge_x, **timing)
+
+    def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[MiniBatch[Any, Any, Any]]:
         if len(indexes) == 1:
             return super().make_batches(indexes, generator)
-        seeds = [self.seeds.index_select(0, index) for index in indexes]
-        return [
-            MiniBatch(blocks, nodes, x, y, index, edge_x)
-            for (blocks, x, edge_x, y), nodes, index in zip(
-                self.source.load_together(seeds, generator), seeds, indexes, strict=True
-            )
-        ]
+        seeds = [self._seeds[None].index_select(0, index) for index in indexes]
+        return map(_as_batch, self.source.load_together(seeds, generator), seeds, indexes)
 
 
-def _take(values: Any, index: Any) -> Any:
-    if isinstance(index, dict):
-        return {kind: values[kind].index_select(0, rows) for kind, rows in index.items()}
-    return values.index_select(0, index)
+def _as_batch(inputs: Inputs, seeds: Tensor, index: Tensor) -> PlainMiniBatch:
+    return MiniBatch(inputs.blocks, seeds, inputs.x, inputs.y, index, inputs.edge_x)

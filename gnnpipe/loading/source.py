@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 from gnnpipe.adjacency import as_adjacency, check_square
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
 from gnnpipe.loading.engine import Item, Loader
-from gnnpipe.loading.features import Data, Features
+from gnnpipe.loading.features_before import Data, Features
 from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.sampling.arguments import as_fanouts
 from gnnpipe.sampling.blocks import sample_blocks

@@ -2,19 +2,27 @@
 
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future
 from itertools import islice
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import TypeVar
 
 import torch
 
 Result = TypeVar("Result")
 
-_local = threading.local()
+
+class _Worker(threading.local):
+    number = 0
+    left: threading.Event | None = None  # set once its loop is left; None in a thread that is no worker
+
+
+_local = _Worker()
 _changing_default = threading.Lock()
-_last_in_line: dict[int, Future[Any]] = {}
+_last_in_line: dict[int, threading.Event] = {}
 
 
 def suitable_thread_count() -> int:
@@ -32,70 +40,100 @@ def run_ahead(
     submission, and none is cancelled. So ranks that run the same loops make the same collective calls.
     """
     upcoming = iter(tasks)
-    if num_threads == 0:
-        for task in upcoming:
-            if line is not None and id(line) in _last_in_line:
-                wait([_last_in_line[id(line)]])
-            yield task()
-        return
-    process = os.getpid()
-    left = threading.Event()
-    pool = ThreadPoolExecutor(num_threads, "gnnpipe", _prepare_worker, (left,))
+    pool = _Pool()
+    # At exit, this runs after all other threads have ended: one of them may still be in its loop.
+    stop = weakref.finalize(pool, pool.stop)
     pending: deque[Future[Result]] = deque()
     try:
-        _start_all(pool, num_threads)
-        pending.extend(_submit(pool, task, line) for task in islice(upcoming, depth()))
+        pool.start(num_threads)
+        pending.extend(pool.submit(task, line) for task in islice(upcoming, depth()))
         while pending:
-            if os.getpid() != process:
+            if os.getpid() != pool.process:
                 raise RuntimeError("this loop's threads stayed in the parent process; start a new loop after a fork")
             pending[0].result()
-            pending.extend(_submit(pool, task, line) for task in islice(upcoming, max(depth() + 1 - len(pending), 0)))
+            pending.extend(pool.submit(task, line) for task in islice(upcoming, max(depth() + 1 - len(pending), 0)))
             yield pending.popleft().result()
     finally:
         pending.clear()
-        if os.getpid() == process:
-            left.set()
-            # The garbage collector may close a dropped loop from one of its own workers, which cannot join itself.
-            pool.shutdown(wait=not hasattr(_local, "left"), cancel_futures=line is None)
+        stop()
+
+
+def wait_for_turn(line: object) -> None:
+    """Lets a loop without threads join a `line`."""
+    if line is not None and id(line) in _last_in_line:
+        _last_in_line[id(line)].wait()
 
 
 def is_abandoned() -> bool:
     """Whether this thread works for a loop that has been left, and now only holds it up."""
-    return hasattr(_local, "left") and _local.left.is_set()
+    return _local.left is not None and _local.left.is_set()
 
 
-def _submit(pool: ThreadPoolExecutor, task: Callable[[], Result], line: object) -> Future[Result]:
-    if line is None:
-        return pool.submit(task)
-    key = id(line)
-    before = [_last_in_line[key]] if key in _last_in_line else []
-    turn: Future[None] = Future()
+def worker_number() -> int:
+    return _local.number
 
-    def in_turn() -> Result:
+
+class _Pool:
+    """Python's `ThreadPoolExecutor` refuses work once the main thread has ended."""
+
+    def __init__(self) -> None:
+        self.process, self._left = os.getpid(), threading.Event()
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+
+    def start(self, num_threads: int) -> None:
+        """Returns once every worker is prepared, so that the caller never sees torch's default changed."""
+        for number in range(num_threads):
+            is_ready = threading.Event()
+            thread = threading.Thread(None, self._work, f"gnnpipe_{number}", (number, is_ready), daemon=True)
+            thread.start()
+            self._threads.append(thread)
+            is_ready.wait()
+
+    def _work(self, number: int, is_ready: threading.Event) -> None:
+        _local.left, _local.number = self._left, number
         try:
-            wait(before)
-            return task()
+            _use_one_core()
         finally:
-            turn.set_result(None)
+            is_ready.set()
+        while job := self._jobs.get():
+            job()
+            del job  # it holds its result
+        self._jobs.put(None)  # for the next worker
 
-    future = pool.submit(in_turn)
-    _last_in_line[key] = turn
-    return future
+    def submit(self, task: Callable[[], Result], line: object) -> Future[Result]:
+        future: Future[Result] = Future()
+        before, turn = None, None
+        if line is not None:
+            before = _last_in_line.get(id(line))
+            turn = _last_in_line[id(line)] = threading.Event()
+
+        def job() -> None:
+            try:
+                if before is not None:
+                    before.wait()
+                if turn is not None or not self._left.is_set():
+                    future.set_result(task())
+            except BaseException as error:
+                future.set_exception(error)
+            finally:
+                if turn is not None:
+                    turn.set()
+
+        self._jobs.put(job)
+        return future
+
+    def stop(self) -> None:
+        if os.getpid() == self.process:
+            self._left.set()
+            self._jobs.put(None)
+            # The garbage collector may close a dropped loop from one of its own workers, which cannot join itself.
+            for thread in self._threads if _local.left is None else ():
+                thread.join()
 
 
-def _start_all(pool: ThreadPoolExecutor, num_threads: int) -> None:
-    """Returns once every worker is prepared, so that the caller never sees torch's default changed."""
-    everyone = threading.Barrier(num_threads)
-    try:
-        for arrival in [pool.submit(everyone.wait) for _ in range(num_threads)]:
-            arrival.result()
-    finally:
-        everyone.abort()
-
-
-def _prepare_worker(left: threading.Event) -> None:
+def _use_one_core() -> None:
     """Keeps this thread from starting an OpenMP team of its own."""
-    _local.left = left
     with _changing_default:
         default = torch.get_num_threads()
         if default > 1:

@@ -1,18 +1,23 @@
 """Moves batches to the device that trains."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from gnnpipe.record import map_tensors as map_records
+from gnnpipe.loading.threads import worker_number
+from gnnpipe.record import map_tensors
+from gnnpipe.tensors.buffers import pinned_empty
 
 Item = TypeVar("Item")
-MapTensors = Callable[[Item, Callable[[Tensor], Tensor]], Item]
+Device = torch.device | str | int
 
 
-def as_device(device: Any) -> torch.device:
+def as_device(device: Device) -> torch.device:
     """With its index, since the current device is a setting of each thread."""
     try:
         return torch.empty(0, device=device).device
@@ -20,32 +25,99 @@ def as_device(device: Any) -> torch.device:
         raise ValueError(f"device must be a device of this machine, such as 'cpu', not {device!r}: {error}") from None
 
 
-def send(batch: Item, map_tensors: MapTensors[Item], device: torch.device, ahead: bool) -> Item:
-    """A worker that is `ahead` copies to a GPU on a side stream, and waits there while the model computes."""
-    if not (ahead and device.type == "cuda"):
-        return map_tensors(batch, lambda tensor: tensor.to(device))
-    stream = torch.cuda.Stream(device)
+def is_gpu(device: torch.device | None) -> bool:
+    """Whether it has CUDA's streams."""
+    return device is not None and device.type == "cuda"
 
-    def copy(tensor: Tensor) -> Tensor:
-        if not tensor.is_cpu:
-            return tensor.to(device)
+
+def suits_threads(device: torch.device | None) -> bool:
+    """Other devices, MPS among them, must be left to the loop's own thread."""
+    return device is None or device.type == "cpu" or is_gpu(device)
+
+
+def send(batch: Item, device: torch.device | None) -> Item:
+    """`batch` on `device`. Copies to a GPU are queued on the current stream, and there are few of them."""
+    if device is None:
+        return batch
+    if not is_gpu(device):
+        return cast(Item, map_tensors(batch, lambda tensor: tensor.to(device)))
+    by_dtype: defaultdict[torch.dtype, dict[int, Tensor]] = defaultdict(dict)
+
+    def note(tensor: Tensor) -> Tensor:
+        is_plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.requires_grad
+        if is_plain and tensor.numel() > 0 and not tensor.is_pinned():
+            by_dtype[tensor.dtype][id(tensor)] = tensor
+        return tensor
+
+    batch = map_tensors(batch, note)
+    arrived: dict[int, Tensor] = {}
+    for dtype, tensors in by_dtype.items():
+        sizes = [tensor.numel() for tensor in tensors.values()]
+        joined = torch.cat([tensor.reshape(-1) for tensor in tensors.values()], out=pinned_empty([sum(sizes)], dtype))
+        pieces = joined.to(device, non_blocking=True).split_with_sizes(sizes)
+        # With `.data`, autograd does not take a write to one piece for a write to all.
+        arrived |= {key: piece.view(tensors[key].shape).data for key, piece in zip(tensors, pieces, strict=True)}
+
+    def move(tensor: Tensor) -> Tensor:
+        return arrived[id(tensor)] if id(tensor) in arrived else tensor.to(device, non_blocking=True)
+
+    return cast(Item, map_tensors(batch, move))
+
+
+class SideStreams:
+    """Lets one pass's workers use a GPU beside the loop, each on a stream of its own."""
+
+    def __init__(self, gpu: torch.device) -> None:
+        self.gpu = gpu
+        self._begun = torch.cuda.current_stream(gpu).record_event()  # the graph and its features exist by then
+        self._used: set[torch.cuda.Stream] = set()
+
+    @contextmanager
+    def working(self) -> Iterator[torch.cuda.Stream]:
+        stream = _stream_of(self.gpu, worker_number())
+        if stream not in self._used:
+            self._used.add(stream)
+            stream.wait_event(self._begun)
         with torch.cuda.stream(stream):
-            return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+            yield stream
 
-    with torch.cuda.device(device):
-        batch = map_tensors(batch, copy)
-    stream.synchronize()
-    return batch
+    def receive(self, batch: object, done: torch.cuda.Event) -> None:
+        """Makes the loop's stream wait for `batch`, and keeps the worker's from reusing its memory too soon."""
+        stream = torch.cuda.current_stream(self.gpu)
+        stream.wait_event(done)
+        for tensor in _held_by(batch, set()):
+            if tensor.device == self.gpu:
+                tensor.record_stream(stream)
+
+    def close(self) -> None:
+        """Work for batches that were never handed out may still read the graph, which the loop could free."""
+        for stream in list(self._used):
+            torch.cuda.current_stream(self.gpu).wait_stream(stream)
 
 
-def receive(batch: Item, map_tensors: MapTensors[Item], device: torch.device) -> None:
-    """Keeps the side stream from reusing a batch's memory while the consumer's stream still reads it."""
-    if device.type == "cuda":
-        for tensor in tensors_in(batch, map_tensors):
-            tensor.record_stream(torch.cuda.current_stream(device))
+@cache
+def _stream_of(gpu: torch.device, worker: int) -> torch.cuda.Stream:
+    """The same in every pass, as the allocator keeps freed memory apart for each stream."""
+    return torch.cuda.Stream(gpu)
 
 
-def tensors_in(value: Any, map_tensors: MapTensors[Any] = map_records) -> list[Tensor]:
+def _held_by(value: Any, seen: set[int]) -> Iterator[Tensor]:
+    """Every dense tensor that `value` refers to: unlike `tensors_in`, also those that are derived."""
+    if isinstance(value, Tensor):
+        if value.layout == torch.sparse_csr:
+            yield from (value.crow_indices(), value.col_indices(), value.values())
+        elif value.layout == torch.sparse_csc:
+            yield from (value.ccol_indices(), value.row_indices(), value.values())
+        else:
+            yield value
+    elif id(value) not in seen and not callable(value):
+        seen.add(id(value))
+        parts = value if isinstance(value, (dict, list, tuple)) else getattr(value, "__dict__", ())
+        for part in list(parts.values() if isinstance(parts, dict) else parts):
+            yield from _held_by(part, seen)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
     found = []
 
     def note(tensor: Tensor) -> Tensor:

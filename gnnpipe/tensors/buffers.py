@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ _ALIGNMENT = 64
 _KEPT, _KEPT_BYTES = 3, 1 << 27  # free buffers beyond both of these go back to the system
 
 
+def pinned_empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Page-locked memory. torch keeps it for reuse, once it is dropped and the copies from it have ended."""
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
+
+
 class Buffers:
     """Spares a large gather the page faults of fresh memory, which take longer than the gather.
 
@@ -26,13 +32,14 @@ class Buffers:
     def __init__(self) -> None:
         self._free: deque[np.ndarray[Any, Any]] = deque()  # no lock: a finalizer can run at any point
 
-    def gather(self, rows: Tensor, ids: Tensor) -> Tensor:
-        """`rows[ids]`."""
+    def gather(self, rows: Tensor, ids: Tensor, pinned: bool = False) -> Tensor:
+        """`rows[ids]`; with `pinned`, where a GPU can fetch it from, if it is large."""
         shape = (ids.shape[0], *rows.shape[1:])
         size = math.prod(shape) * rows.element_size()
         if size < _SMALLEST or not rows.is_cpu or rows.requires_grad:
             return take_rows(rows, ids)
-        return take_rows(rows, ids, self._lend(size).view(rows.dtype).view(shape))
+        out = pinned_empty(shape, rows.dtype) if pinned else self._lend(size).view(rows.dtype).view(shape)
+        return take_rows(rows, ids, out)
 
     def _lend(self, size: int) -> Tensor:
         try:

@@ -21,6 +21,19 @@ def random_graph(num_nodes=60, num_edges=400, device="cpu", seed=0):
     return gnnpipe.Graph.from_edges(*edges, num_nodes, ndata=ndata, edata=edata)
 
 
+BUYS, BOUGHT = ("user", "buys", "item"), ("item", "bought", "user")
+
+
+def shop():
+    users, items = torch.randint(7, (30,)), torch.randint(4, (30,))
+    ndata = {"user": {"x": torch.arange(7.0)}, "item": {"x": torch.arange(4.0) + 100}}
+    return gnnpipe.HeteroGraph.from_edges({BUYS: (users, items), BOUGHT: (items, users)}, ndata=ndata)
+
+
+def paths(sizes):
+    return [gnnpipe.Graph.from_edges(range(n - 1), range(1, n), n, gdata={"i": i}) for i, n in enumerate(sizes)]
+
+
 def contents(batches):
     """Every tensor of every batch, as plain values."""
     return [[tensor.tolist() for tensor in tensors_in(batch)] for batch in batches]

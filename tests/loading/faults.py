@@ -63,10 +63,16 @@ def memory():
     assert sizes[-1] - sizes[0] < 8, sizes
 
 
+def outlive():
+    threading.main_thread().join()
+    print("outlived" if len(list(loader(seeds=600))) == 300 else "short", flush=True)
+
+
 if __name__ == "__main__":
     for check in (interrupt, fork, memory):
         check()
         print(check.__name__, flush=True)
     unfinished = iter(loader(seeds=6000))
     next(unfinished)
-    print("exit")
+    print("exit", flush=True)
+    threading.Thread(target=outlive).start()

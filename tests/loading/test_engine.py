@@ -211,7 +211,7 @@ def test_moved_batches_keep_their_values(device):
         {"num_threads": -1},
         {"prefetch": 0},
         {"device": "abacus"},
-        {"distributed": True},
+        {"distributed": "yes"},
         {"num_workers": 2},
     ],
 )
@@ -240,7 +240,7 @@ def test_budgets_hold(sizes, most_items, ranks, drop_last):
         if not greedy or sum(greedy[-1]) + size > 9 or len(greedy[-1]) == most_items:
             greedy.append([])
         greedy[-1].append(size)
-    arguments, needed = (np.array(sizes, int), 9, most_items, drop_last, ranks), -(-len(greedy) // ranks) * ranks
+    arguments, needed = ([(np.array(sizes, int), 9)], most_items, drop_last, ranks), -(-len(greedy) // ranks) * ranks
     if not drop_last and needed > len(sizes):
         with pytest.raises(ValueError, match="none empty"):
             cuts_by_budget(*arguments)
@@ -259,7 +259,7 @@ def test_budgets_hold(sizes, most_items, ranks, drop_last):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_interrupt_fork_memory_and_exit():
     result = run_python("-m", "tests.loading.faults")
-    assert result.stdout.split() == ["interrupt", "fork", "memory", "exit"]
+    assert result.stdout.split() == ["interrupt", "fork", "memory", "exit", "outlived"]
     assert not result.stderr
 
 

@@ -7,12 +7,9 @@ from hypothesis import strategies as st
 from torch.utils.data import Subset
 
 import gnnpipe
-from gnnpipe import Graph, GraphLoader
+from gnnpipe import GraphLoader
 from tests.graphs import contents, graphs
-
-
-def paths(sizes):
-    return [Graph.from_edges(range(n - 1), range(1, n), n, gdata={"i": i}) for i, n in enumerate(sizes)]
+from tests.loading.common import paths
 
 
 @settings(max_examples=20)

@@ -1,4 +1,4 @@
-"""NodeLoader, its features, and layer-wise inference."""
+"""NodeLoader and its features."""
 
 import pickle
 import tracemalloc
@@ -12,21 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnnpipe
-from gnnpipe import NodeLoader, aggregate, infer_layerwise
+from gnnpipe import NodeLoader
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.sample.together import sample_together
 from gnnpipe.sampling import labor_blocks
 from gnnpipe.tensors.buffers import Buffers
-from tests.loading.common import Store, contents, random_graph
+from tests.loading.common import BOUGHT, BUYS, Store, contents, random_graph, shop
 from tests.sampling_reference import check_blocks, edge_lists, evenly, fits, star
-
-BUYS, BOUGHT = ("user", "buys", "item"), ("item", "bought", "user")
-
-
-def shop():
-    users, items = torch.randint(7, (30,)), torch.randint(4, (30,))
-    ndata = {"user": {"x": torch.arange(7.0)}, "item": {"x": torch.arange(4.0) + 100}}
-    return gnnpipe.HeteroGraph.from_edges({BUYS: (users, items), BOUGHT: (items, users)}, ndata=ndata)
 
 
 @given(edge_lists(), st.lists(st.integers(-1, 4), min_size=1, max_size=3), st.integers(1, 5), st.data())
@@ -264,32 +256,6 @@ def test_times_and_types_together():
 def test_bad_input_is_refused_when_the_loader_is_built(options, message):
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         NodeLoader(**{"graph": random_graph(), "seeds": [0, 1], "fanouts": [2], **options})
-
-
-@pytest.mark.parametrize("max_edges", [8, 40, 10**6])
-def test_layerwise_inference_equals_the_whole_graph(max_edges, device):
-    graph, linear = random_graph(device=device), torch.nn.Linear(2, 2).to(device)
-
-    def layer(block, h):
-        assert block is graph or block.num_edges <= max_edges or block.num_dst == 1
-        return linear(aggregate(block, h, "mean")) + h[: block.topology.num_dst]
-
-    result = infer_layerwise(graph, [layer, layer], "x", max_edges=max_edges)
-    assert not result.requires_grad
-    torch.testing.assert_close(result, layer(graph, layer(graph, graph.ndata["x"])))
-
-
-def test_layerwise_inference_on_disk_and_by_type(tmp_path):
-    graph = shop()
-
-    def layer(block, h):
-        return {"item": aggregate(block[BUYS], h["user"]), "user": aggregate(block[BOUGHT], h["item"])}
-
-    expected = layer(graph, layer(graph, {kind: data["x"] for kind, data in graph.ndata.items()}))
-    torch.testing.assert_close(infer_layerwise(graph, [layer, layer], "x", max_edges=12, folder=tmp_path), expected)
-    assert not list(tmp_path.iterdir())
-    with pytest.raises(ValueError, match=r"layers\[0\] must return a row"):
-        infer_layerwise(random_graph(), [lambda block, h: h], "x", max_edges=30)
 
 
 def test_blocks_that_do_not_line_up_with_the_labels_are_refused():
