@@ -28,11 +28,8 @@ def use(address: str, graph: gnnpipe.Graph) -> None:
         counts = store.describe()["counts"]
         print(f"{len(loader)} batches in {counts['requests']} requests: {rows:,} rows, {counts['reply_bytes']:,} bytes")
 
-        samples = []
-        for source in (store, graph):
-            torch.manual_seed(0)
-            samples.append(gnnpipe.sample_blocks(source, [1, 2, 3], [10, 5])[0].edge_ids)
-        print(f"One seed gives the local sample: {torch.equal(*samples)}")
+        batch = next(iter(loader))
+        print(f"The rows are the graph's: {batch.x.equal(graph.ndata['x'][batch.blocks[0].src_nodes])}")
 
 
 def main() -> None:

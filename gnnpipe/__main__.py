@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     serve = commands.add_parser(
         "serve",
         help="answer sampling requests from gnnpipe.connect",
-        epilog="If GNNPIPE_TOKEN is set, clients must pass its value as their token.",
+        epilog="Only you can connect, unless GNNPIPE_TOKEN is set: then anyone can who passes that token.",
     )
     serve.set_defaults(run=_serve)
     serve.add_argument("folder", help="a saved graph")

@@ -17,11 +17,13 @@ PER_LAYER, LOCAL = "a request per layer", "in this process"
 
 def connected(stack: ExitStack, graph: str, delay: float = 0) -> Any:
     import gnnpipe
+    from gnnpipe.distributed.flight.tokens import published_token
 
     address, _ = stack.enter_context(services.serving(services.saved(graph)))
+    token = published_token(int(address.rpartition(":")[2]))  # it is not found by the proxy's port
     if delay:
         address, _ = stack.enter_context(services.delaying(address, delay))
-    return stack.enter_context(gnnpipe.connect(address))
+    return stack.enter_context(gnnpipe.connect(address, token=token))
 
 
 def seeds_of(graph: Any, count: int, number: int) -> torch.Tensor:

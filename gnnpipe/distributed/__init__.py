@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from gnnpipe.distributed.conformance import check_store
-from gnnpipe.distributed.flight.service import Limits
+from gnnpipe.distributed.flight.limits import Limits
 from gnnpipe.distributed.partitioned.shards import partition
 from gnnpipe.distributed.partitioned.store import PartitionedStore
 

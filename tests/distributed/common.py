@@ -32,6 +32,11 @@ def seeded(seed):
     return torch.Generator().manual_seed(seed)
 
 
+def as_served(generator=None):
+    """The generator that a server draws from, for a call with this one."""
+    return seeded(int(torch.randint(2**62, (), generator=generator)))
+
+
 def assert_same_batches(first, second):
     for a, b in zip(first, second, strict=True):
         assert_same_blocks(a.blocks, b.blocks)

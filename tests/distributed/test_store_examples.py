@@ -16,7 +16,7 @@ def test_the_remote_example(capsys, monkeypatch):
     runpy.run_path(str(ROOT / "examples" / "remote_store.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert "10 batches in 10 requests" in output
-    assert "local sample: True" in output
+    assert "the graph's: True" in output
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")

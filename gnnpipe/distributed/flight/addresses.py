@@ -38,10 +38,3 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'grpc+tls' if self.tls else 'grpc'}://{host}:{self.port}"
-
-
-def bearer(token: str) -> str:
-    """The value of the authorization header."""
-    if not (isinstance(token, str) and token and all("!" <= letter <= "~" for letter in token)):
-        raise ValueError("token must be a string of printable ASCII without spaces; secrets.token_urlsafe() makes one")
-    return f"Bearer {token}"

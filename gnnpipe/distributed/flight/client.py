@@ -4,29 +4,38 @@ import json
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import torch
 from pyarrow import flight
-from torch import Generator, Tensor
+from torch import Tensor
 
 from gnnpipe.block import Block, Neighbors
-from gnnpipe.distributed.flight.addresses import Address, bearer
-from gnnpipe.distributed.flight.generators import lending
-from gnnpipe.distributed.flight.service import Limits, Message
-from gnnpipe.distributed.flight.wire import REFUSALS, Ids, decode, encode, unpack_blocks
+from gnnpipe.distributed.flight.addresses import Address
+from gnnpipe.distributed.flight.layers import unpack_blocks, unpack_typed_blocks
+from gnnpipe.distributed.flight.limits import Limits
+from gnnpipe.distributed.flight.tokens import bearer, published_token
+from gnnpipe.distributed.flight.wire import REFUSALS, Ids, Message, decode, encode
 from gnnpipe.distributed.partitioned.exchange import check_timeout
-from gnnpipe.loading.source import store_times
+from gnnpipe.hetero import HeteroBlock, Relation
 from gnnpipe.loading.threads import is_abandoned
-from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_generator
-from gnnpipe.sampling.stores import as_names, named_data, store_seeds
+from gnnpipe.sampling.arguments import as_fanout, check_generator, per_layer
+from gnnpipe.sampling.stores import as_names, named_data
+from gnnpipe.sampling.walks import Walks
 from gnnpipe.storage.folders import Folder
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, as_tensor
+from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, as_tensor, check_range
 from gnnpipe.tensors.times import Clock
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from gnnpipe.distributed.options import BlockOptions, LaborOptions, LayerOptions, PinSageOptions, WalkOptions
+
+Fanouts = Sequence[int | Mapping[Any, int]]
+Rows = Tensor | dict[str, Tensor]  # on a typed graph, by node type
 Result = TypeVar("Result")
 
 _CPU = torch.device("cpu")
@@ -47,7 +56,7 @@ def connect(
 
     Args:
         address: "localhost:8815", or "grpc+tls://host:8815" for any other machine.
-        token: the server's secret.
+        token: the server's secret. None is needed for a server of this user's on this machine that was given none.
         certificate: a PEM file of the certificates to trust, in place of the system's.
         timeout: the seconds that a call may take, with all its tries.
         retries: how often a call tries again when the server is unreachable. The default lasts half a minute.
@@ -59,7 +68,8 @@ def connect(
 class RemoteStore:
     """Each method is one request. Threads may share it, and a pickled copy connects anew.
 
-    Options are those of `sample_blocks`. `prob`, `edge_time` and `node_time` may also name the graph's data.
+    Options are those of gnnpipe's own samplers. `prob`, `edge_time` and `node_time` may name the graph's data.
+    For a `HeteroGraph`, whatever is per node is a dict by node type, and whatever is per edge a dict by relation.
     """
 
     def __init__(
@@ -78,7 +88,8 @@ class RemoteStore:
         check_timeout(timeout)
         self.address, self.timeout, self.retries = address, timeout, as_int(retries, "retries")
         self._arguments = address, token, certificate, timeout, retries, edata
-        self._headers = [] if token is None else [(b"authorization", bearer(token).encode())]
+        self._finds_token = token is None and address.is_loopback
+        self._headers = _headers(token)
         self._process, self._closed = os.getpid(), threading.Event()
         self._client = flight.FlightClient(
             str(address),
@@ -90,63 +101,106 @@ class RemoteStore:
             ],
         )
         description = self.describe()
-        self.num_nodes: int = description["num_nodes"]
-        self.num_edges: int = description["num_edges"]
+        self.num_nodes: int | dict[str, int] = description["num_nodes"]
+        self.num_edges: int | dict[Relation, int] = description["num_edges"]
+        self._is_typed = isinstance(self.num_nodes, dict)
         self.limits = Limits(**description["limits"])
         self._fingerprint = description["fingerprint"]
-        self._edata = list(description["edata"]) if edata is None else as_names(edata, "edata")
-        for name in self._edata:
-            named_data(description["edata"], name, "edata")
+        self._edata = None if edata is None else as_names(edata, "edata")
+        homes = description["edata"].values() if self._is_typed else [description["edata"]]
+        for name in self._edata or ():
+            named_data({key: kind for data in homes for key, kind in data.items()}, name, "edata")
 
     def describe(self) -> dict[str, Any]:
         """The graph's sizes and data, the server's limits, and its counts of requests and bytes so far."""
         (result,) = self._retrying(lambda options: list(self._client.do_action("describe", options)))
-        return dict(json.loads(result.body.to_pybytes()))
+        return decode([result.body])
 
-    def sample_multilayer_neighbors(self, seeds: ArrayLike, fanouts: Sequence[int], **options: Any) -> list[Block]:
-        return self.sample_with_features(seeds, fanouts, **options)[0]
+    def sample_multilayer_neighbors(
+        self, seeds: ArrayLike, fanouts: Fanouts, **options: "Unpack[BlockOptions]"
+    ) -> list[Block] | list[HeteroBlock]:
+        """What `sample_blocks` returns."""
+        return self._blocks("blocks", seeds, fanouts, options)[0]
 
     def sample_with_features(
-        self, seeds: ArrayLike, fanouts: Sequence[int], x: Sequence[str] = (), y: Sequence[str] = (), **options: Any
-    ) -> tuple[list[Block], dict[str, Tensor], dict[str, Tensor]]:
-        names = {"edata": self._edata, "x": as_names(x, "x"), "y": as_names(y, "y")}
-        reply = self._sample("blocks", seeds, options, fanouts=as_fanouts(fanouts), **names)
-        return unpack_blocks(reply), reply["x"], reply["y"]
+        self,
+        seeds: ArrayLike,
+        fanouts: Fanouts,
+        x: Sequence[str] = (),
+        y: Sequence[str] = (),
+        **options: "Unpack[BlockOptions]",
+    ) -> tuple[list[Block] | list[HeteroBlock], dict[str, Rows], dict[str, Rows]]:
+        """The blocks, the rows of each `x` for `blocks[0].src_nodes`, and those of each `y` for the seeds."""
+        return self._blocks("blocks", seeds, fanouts, options, x, y)
 
-    def sample_neighbors(self, seeds: ArrayLike, fanout: int, **options: Any) -> Neighbors:
+    def sample_labor_blocks(
+        self, seeds: ArrayLike, fanouts: Fanouts, **options: "Unpack[LaborOptions]"
+    ) -> list[Block] | list[HeteroBlock]:
+        """What `labor_blocks` returns."""
+        return self._blocks("labor_blocks", seeds, fanouts, options)[0]
+
+    def sample_pinsage_blocks(
+        self, seeds: ArrayLike, fanouts: Sequence[int], **options: "Unpack[PinSageOptions]"
+    ) -> list[Block] | list[HeteroBlock]:
+        """What `pinsage_blocks` returns."""
+        return self._blocks("pinsage_blocks", seeds, fanouts, options)[0]
+
+    def sample_random_walks(self, seeds: ArrayLike, length: int, **options: "Unpack[WalkOptions]") -> Walks:
+        """What `random_walks` returns."""
+        return Walks(**self._sample("walks", seeds, options, length=as_int(length, "length")))
+
+    def sample_neighbors(self, seeds: ArrayLike, fanout: int, **options: "Unpack[LayerOptions]") -> Neighbors:
+        """What `sample_neighbors` returns."""
         reply = self._sample("neighbors", seeds, options, fanout=as_fanout(fanout))
-        weight = torch.ones(1, device=_CPU).expand(len(reply["src"])) if reply["weight"] is None else reply["weight"]
+        weight = torch.ones(len(reply["src"]), device=_CPU) if reply["weight"] is None else reply["weight"]
         return Neighbors(reply["src"], reply["row"], reply["edge_ids"], weight)
 
-    def fetch_features(self, name: str, nodes: ArrayLike) -> Tensor:
-        rows: Tensor = self._ask("features", name=name, nodes=self._nodes(nodes, "nodes"))["rows"]
-        return rows
+    @overload
+    def fetch_features(self, name: str, nodes: Mapping[str, ArrayLike]) -> dict[str, Tensor]: ...
+    @overload
+    def fetch_features(self, name: str, nodes: ArrayLike) -> Tensor: ...
+    def fetch_features(self, name: str, nodes: ArrayLike) -> Any:
+        """The named node data of `nodes`; by type, for those of their types that have it."""
+        return self._ask("node_data", name=name, ids=_ids(nodes, "nodes", self.num_nodes))["rows"]
 
-    def edges_between(self, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, Tensor]:
-        reply = self._ask("edges", src=self._nodes(src, "src"), dst=self._nodes(dst, "dst"))
-        return reply["pairs"], reply["edge_ids"]
+    @overload
+    def fetch_edge_data(self, name: str, edge_ids: Mapping[Any, ArrayLike]) -> dict[Relation, Tensor]: ...
+    @overload
+    def fetch_edge_data(self, name: str, edge_ids: ArrayLike) -> Tensor: ...
+    def fetch_edge_data(self, name: str, edge_ids: ArrayLike) -> Any:
+        """The named edge data of `edge_ids`; by relation, for those of their relations that have it."""
+        return self._ask("edge_data", name=name, ids=_ids(edge_ids, "edge_ids", self.num_edges))["rows"]
 
-    def _nodes(self, nodes: ArrayLike, name: str) -> Ids:
-        return Ids(store_seeds(self, as_tensor(nodes, name, _CPU), name), self.num_nodes)
+    @overload
+    def edges_between(self, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def edges_between(
+        self, src: ArrayLike, dst: ArrayLike, relations: Sequence[Relation | str]
+    ) -> dict[Relation, tuple[Tensor, Tensor]]: ...
+    def edges_between(self, src: ArrayLike, dst: ArrayLike, relations: Sequence[Relation | str] | None = None) -> Any:
+        """For every edge `src[i] -> dst[i]`, its `i` and its id; on a typed graph, in each of `relations`."""
+        src, dst = _ids(src, "src", self.num_nodes), _ids(dst, "dst", self.num_nodes)
+        found = self._ask("edges", src=src, dst=dst, relations=relations)["found"]
+        return {relation: tuple(edges) for relation, edges in found.items()} if self._is_typed else tuple(found)
 
-    def _sample(self, method: str, seeds: ArrayLike, options: Message, **arguments: Any) -> Message:
-        generator: Generator = options.pop("generator", None) or torch.default_generator
-        check_generator(generator, _CPU)
-        clock = Clock(_CPU)
-        for name, value in options.items():
-            if name == "exclude" and value is not None:
-                options[name] = as_ids(value, name, mask_of=self.num_edges)
-            elif name in ("edge_time", "node_time", "seed_time"):
-                options[name] = store_times(clock, value, name)
-            elif not isinstance(value, (str, int, float, type(None))):
-                options[name] = as_tensor(value, name, exact=True)
-        seeds = self._nodes(seeds, "seeds")
-        with lending(generator) as state:
-            reply = self._ask(method, seeds=seeds, options=options, generator=state, **arguments)
-            # If another thread has drawn meanwhile, it must not be rewound.
-            if not reply["generator"].equal(state) and generator.get_state().equal(state):
-                generator.set_state(reply["generator"])
-        return reply
+    def _blocks(
+        self, method: str, seeds: ArrayLike, fanouts: Fanouts, options: Mapping[str, Any], x: Any = (), y: Any = ()
+    ) -> tuple[list[Block] | list[HeteroBlock], dict[str, Rows], dict[str, Rows]]:
+        fanouts = [_each(as_fanout, fanout, f"fanouts[{i}]") for i, fanout in enumerate(per_layer(fanouts))]
+        names = {"edata": self._edata, "x": as_names(x, "x"), "y": as_names(y, "y")}
+        reply = self._sample(method, seeds, options, fanouts=fanouts, **names)
+        return unpack_typed_blocks(reply) if self._is_typed else unpack_blocks(reply), reply["x"], reply["y"]
+
+    def _sample(self, method: str, seeds: ArrayLike, options: Mapping[str, Any], **arguments: Any) -> Message:
+        """The server draws under a seed from the caller's generator."""
+        given, clock = dict(options), Clock(_CPU)
+        check_generator(generator := given.pop("generator", None), _CPU)
+        for name, value in given.items():
+            read = partial(_times, clock) if name in ("edge_time", "node_time", "seed_time") else _numbers
+            given[name] = _ids(value, name, self.num_edges) if name == "exclude" else _each(read, value, name)
+        seeds = _ids(seeds, "seeds", self.num_nodes)
+        seed = int(torch.randint(2**62, (), generator=generator, device=_CPU))
+        return self._ask(method, seeds=seeds, options=given, seed=seed, **arguments)
 
     def _ask(self, method: str, **arguments: Any) -> Message:
         parts = encode({"method": method, "fingerprint": self._fingerprint, **arguments})
@@ -164,14 +218,21 @@ class RemoteStore:
             raise RuntimeError("a connection does not survive a fork; use a loader's threads, or the 'spawn' method")
         deadline, pause, tries = time.monotonic() + self.timeout, _FIRST_PAUSE, 0
         while not self._closed.is_set():
-            tries += 1
+            tries, headers = tries + 1, self._headers
             try:
                 seconds = max(deadline - time.monotonic(), 1e-3)
-                return attempt(flight.FlightCallOptions(timeout=seconds, headers=self._headers))
+                return attempt(flight.FlightCallOptions(timeout=seconds, headers=headers))
             except flight.FlightTimedOutError:
                 raise TimeoutError(f"{self.address} gave no answer within the timeout of {self.timeout} s") from None
             except flight.FlightUnauthenticatedError:
-                raise PermissionError(f"{self.address} refused the token; pass the server's as token=") from None
+                # Each server makes a token of its own, also after a restart.
+                self._headers = _headers(published_token(self.address.port)) if self._finds_token else headers
+                if self._headers != headers:
+                    continue
+                raise PermissionError(
+                    f"{self.address} refused the token; pass the server's as token=. "
+                    "One that was given none lets in only its own user, on its own machine and port"
+                ) from None
             except flight.FlightServerError as error:
                 kind, text = json.loads(error.extra_info) if error.extra_info else (None, error)
                 raise REFUSALS.get(kind or "", RuntimeError)(f"{text} (from {self.address})") from None
@@ -201,3 +262,35 @@ class RemoteStore:
 
     def __repr__(self) -> str:
         return f"RemoteStore('{self.address}', num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+
+def _headers(token: str | None) -> list[tuple[bytes, bytes]]:
+    return [] if token is None else [(b"authorization", bearer(token))]
+
+
+def _each(convert: Callable[[Any, str], Any], value: Any, name: str) -> Any:
+    """`convert` on a value, or on each one in a dict."""
+    if isinstance(value, Mapping):
+        return {key: _each(convert, item, f"{name}[{key!r}]") for key, item in value.items()}
+    return None if value is None else convert(value, name)
+
+
+def _ids(given: ArrayLike, name: str, count: int | Mapping[Any, int]) -> Any:
+    """Ids or masks. Those of a typed graph are checked by the server, which knows what their keys mean."""
+    if not isinstance(count, int) or given is None:
+        return _each(lambda ids, label: as_tensor(ids, label, _CPU), given, name)
+    ids = as_ids(given, name, _CPU, mask_of=count)
+    check_range(ids, name, count, "edges" if name in ("exclude", "edge_ids") else "nodes")
+    return Ids(ids, count)
+
+
+def _numbers(value: Any, name: str) -> Any:
+    return value if isinstance(value, (str, int, float, Tensor)) else as_tensor(value, name, _CPU, exact=True)
+
+
+def _times(clock: Clock, times: Any, name: str) -> Any:
+    """Read as a local call reads them. A name stays, and stands for numbers, not dates."""
+    if isinstance(times, str):
+        clock.read(0, name)
+        return times
+    return clock.read(times, name)

@@ -1,24 +1,24 @@
 """`partition`: a graph's shards, one saved folder per rank."""
 
-import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
+from gnnpipe.distributed.graphs import as_cpu_graph
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, row_slices
-from gnnpipe.sparse import is_sparse
 from gnnpipe.storage.arrays import Stream, rows_per_chunk
 from gnnpipe.storage.folders import Folder, new_folder
-from gnnpipe.storage.objects import load, save
+from gnnpipe.storage.objects import save
 from gnnpipe.tensors.bytes import take_rows
 from gnnpipe.tensors.inputs import as_int
 
-TOPOLOGIES = ("replicated", "sharded")
+Layout = Literal["replicated", "sharded"]
+TOPOLOGIES: tuple[Layout, ...] = get_args(Layout)
 
 _RUNS_PER_RANK = 1024  # at least, where there are that many nodes
 _IDS_PER_STEP = 1 << 20
@@ -52,20 +52,7 @@ class Ownership(NamedTuple):
             yield rows + (((rows >> self.shift) * (self.num_ranks - 1) + rank) << self.shift)
 
 
-def as_cpu_graph(graph: Any) -> Graph:
-    """From a Graph, a sparse tensor or the folder that one was saved to."""
-    given = "graph is"
-    if isinstance(graph, (str, os.PathLike)):
-        graph, given = load(graph), f"{graph} holds"
-    if not (isinstance(graph, Graph) or is_sparse(graph)):
-        raise TypeError(f"{given} a {type(graph).__name__}, but a store needs one Graph or sparse tensor, saved or not")
-    result = graph if isinstance(graph, Graph) else Graph(graph)
-    if result.device.type != "cpu":
-        raise ValueError(f"the graph is on {result.device}, but a store holds it on the CPU; move it with .to('cpu')")
-    return result
-
-
-def partition(graph: Any, folder: Folder, num_ranks: int, topology: str = "replicated") -> None:
+def partition(graph: Graph | Tensor | Folder, folder: Folder, num_ranks: int, topology: Layout = "replicated") -> None:
     """Writes the shards that a `PartitionedStore` opens, in bounded memory. They appear once all are written.
 
     Args:

@@ -154,7 +154,7 @@ class PartitionedStore:
             [int(part.sum()) for part in count.split(asked.sent)],
         )
         indptr, entries = concatenate_ranges(*row_slices(pointers(count), place))
-        ones = torch.ones(1, device=_CPU).expand(len(src))
+        ones = torch.ones(len(src), device=_CPU)
         # With its place in the answer as each edge's id, the block says how to order the other columns.
         local = to_block(
             Neighbors(src.index_select(0, entries), row_of_entries(indptr, len(src)), entries, ones), seeds
