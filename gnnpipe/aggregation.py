@@ -1,6 +1,6 @@
 """Sums, averages or takes the maximum of each node's neighbours."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 import torch
 from torch import Tensor
@@ -10,6 +10,9 @@ from gnnpipe.kernels.rows.reduction import as_table, dot_pairs, from_table, max_
 from gnnpipe.sparse import make_csr
 from gnnpipe.tensors.inputs import as_tensor, check_rows
 from gnnpipe.topology import Topology
+
+Reduce = Literal["sum", "mean", "max"]
+_REDUCTIONS = get_args(Reduce)
 
 
 class CompressedEdges(Protocol):
@@ -23,29 +26,34 @@ class CompressedEdges(Protocol):
     def edge_weight(self) -> Tensor | None: ...
 
 
-def aggregate(graph: Adjacency | Tensor | CompressedEdges, x: Tensor, reduce: str = "sum") -> Tensor:
+AnyEdges = Adjacency | Tensor | CompressedEdges
+
+
+def aggregate(graph: AnyEdges, x: Tensor, reduce: Reduce = "sum", weight: Tensor | None = None) -> Tensor:
     """The sum, mean or max of `weight * x[src]` over each destination's edges, in the dtype of `x`.
 
     `graph` is a block, a graph or a CSR or CSC tensor, and `x` has a row of any shape per source.
     A mean divides by the number of edges, and a destination without edges gets zeros.
 
+    `weight` pairs with `edge_index` and stands in for the graph's own. It is [num_edges], or has the first dimensions
+    of a row of `x` too: [num_edges, heads] for an `x` of [num_src, heads, width].
+
     >>> adj = torch.tensor([[1.0, 2.0], [0.0, 0.0]]).to_sparse_csr()
     >>> aggregate(adj, torch.tensor([10.0, 1.0]), "mean").tolist()
     [6.0, 0.0]
     """
-    if reduce not in ("sum", "mean", "max"):
-        raise ValueError(f"reduce must be 'sum', 'mean' or 'max', not {reduce!r}")
-    edges = _as_edges(graph)
-    topology, weight = edges.topology, edges.edge_weight
-    x = as_tensor(x, "x", edges.device)
-    check_rows(x, "x", topology.num_src, "source nodes")
-    if not x.is_floating_point():
-        raise TypeError(f"x must hold floating-point numbers, not {x.dtype}; convert it with .float()")
+    check_reduce(reduce)
+    edges = as_edges(graph)
+    x = as_float_rows(x, "x", edges.num_src, "source nodes", edges.device)
+    weight = edges.edge_weight if weight is None else _as_head_weights(weight, edges, x)
+    topology = edges.topology
     if weight is not None:
         if weight.dtype.is_complex:
-            raise TypeError(f"graph's weights must be real, not {weight.dtype}; aggregate their two parts in turn")
+            raise TypeError(f"the weights must be real, not {weight.dtype}; aggregate their two parts in turn")
         weight = topology.by_position(weight)
     if torch.compiler.is_compiling():
+        if weight is not None and weight.requires_grad and not x.requires_grad:  # which embedding_bag cannot take
+            x = x + weight[:0].sum().to(x.dtype)
         return reduce_rows(topology.indptr, topology.indices, weight, x, reduce)
     table = as_table(x)
     if weight is not None:
@@ -54,7 +62,36 @@ def aggregate(graph: Adjacency | Tensor | CompressedEdges, x: Tensor, reduce: st
     return from_table(reduced, topology.indptr, x, reduce == "mean")
 
 
-def _as_edges(graph: Any) -> Adjacency:
+def check_reduce(reduce: str) -> None:
+    if reduce not in _REDUCTIONS:
+        raise ValueError(f"reduce must be 'sum', 'mean' or 'max', not {reduce!r}")
+
+
+def as_float_rows(data: Tensor, name: str, rows: int, what: str, device: torch.device) -> Tensor:
+    data = as_tensor(data, name, device)
+    check_rows(data, name, rows, what)
+    if not data.is_floating_point():
+        raise TypeError(f"{name} must hold floating-point numbers, not {data.dtype}; convert it with .float()")
+    return data
+
+
+def _as_head_weights(weight: Tensor, edges: Adjacency, x: Tensor) -> Tensor:
+    """[num_edges], or [num_edges, heads] with two heads or more."""
+    weight = as_tensor(weight, "weight", edges.device)
+    check_rows(weight, "weight", edges.num_edges, "edges")
+    while weight.dim() > 1 and weight.shape[-1] == 1:
+        weight = weight.squeeze(-1)
+    if weight.shape[1:] != x.shape[1 : weight.dim()]:
+        raise ValueError(
+            f"weight has rows of shape {list(weight.shape[1:])}, which must be the first dimensions of the rows of x, "
+            f"{list(x.shape[1:])}; view x as [num_src, heads, width] for a weight of [num_edges, heads]"
+        )
+    if weight.dim() == 1:
+        return weight
+    return weight.flatten(1) if 0 not in weight.shape[1:] else weight.flatten(1).sum(1)
+
+
+def as_edges(graph: AnyEdges) -> Adjacency:
     if isinstance(graph, Adjacency):
         return graph
     # Scripted and exported code hands out look-alikes of `BlockTuple` and `BatchTuple`.
@@ -69,7 +106,7 @@ def _as_edges(graph: Any) -> Adjacency:
 def _max(edges: Adjacency, weight: Tensor | None, table: Tensor) -> Tensor:
     """torch's sparse product is the faster way, but has a maximum only on the CPU."""
     topology = edges.topology
-    if not table.is_cpu or table.numel() == 0 or topology.num_edges == 0:
+    if not table.is_cpu or table.numel() == 0 or topology.num_edges == 0 or (weight is not None and weight.dim() > 1):
         return max_rows(topology.indptr, topology.indices, weight, table)
     adj = make_csr(topology, table.new_ones(topology.num_edges) if weight is None else weight.contiguous())
     with torch.autocast("cpu", enabled=False):
@@ -98,5 +135,6 @@ class _SumRows(torch.autograd.Function):
             back_weight = None if weight is None else back.topology.by_position(weight)
             table_grad = _SumRows.apply(grad, back_weight, back)  # type: ignore[no-untyped-call]
         if ctx.needs_input_grad[1]:
-            weight_grad = dot_pairs(grad, edges.topology.rows(), table, edges.topology.indices)
+            heads = weight.shape[1:].numel()
+            weight_grad = dot_pairs(grad, edges.topology.rows(), table, edges.topology.indices, heads).view_as(weight)
         return table_grad, weight_grad, None

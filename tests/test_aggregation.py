@@ -149,3 +149,33 @@ def test_the_kernel_compiles_and_exports(reduce):
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         aggregate(**{"graph": Graph.from_edges([0], [1]), "x": torch.ones(2), **arguments})
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@given(
+    edge_lists(), st.sampled_from([((), (3,)), ((2,), (5,)), ((3,), ()), ((2, 2), (4,)), ((1,), (2,)), ((0,), (2,))])
+)
+def test_weights_per_head(device, reduce, edges, shapes):
+    (num_nodes, src, dst), (heads, width) = edges, shapes
+    options = {"device": device, "dtype": torch.float64, "requires_grad": True}
+    weight, x = torch.randn(len(src), *heads, **options), torch.randn(num_nodes, *heads, *width, **options)
+    g = Graph.from_edges(torch.tensor(src, device=device), dst, num_nodes, torch.full((len(src),), 9, device=device))
+    expected = reference(num_nodes, src, dst, weight.view(*weight.shape, *[1] * len(width)), x, reduce)
+    result, grad = aggregate(g, x, reduce, weight), torch.randn_like(expected)
+    torch.testing.assert_close(result, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, [x, weight], grad) for y in (result, expected)))
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_second_derivatives_per_head(width):
+    g = Graph.from_edges([2, 0, 2, 1], [0, 1, 0, 0])
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((3, 2, width), (4, 2))]
+    assert torch.autograd.gradgradcheck(lambda x, weight: aggregate(g, x, weight=weight).mul_(2), inputs)
+
+
+def test_weights_that_do_not_fit():
+    g, x = Graph.from_edges([0], [1]), torch.ones(2, 6)
+    with pytest.raises(ValueError, match=r"view x as \[num_src, heads, width\]"):
+        aggregate(g, x, weight=torch.ones(1, 3))
+    with pytest.raises(ValueError, match="each of 1 edges"):
+        aggregate(g, x, weight=torch.ones(2))

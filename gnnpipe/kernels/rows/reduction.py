@@ -1,6 +1,7 @@
 """Reduces, for each compressed row, the rows of `x` that it names.
 
 `reduce_rows` has no branch on a tensor's values, so it can be scripted, exported and compiled.
+Weights are [num_edges], or [num_edges, heads] for a table whose rows are that many heads side by side.
 """
 
 import torch
@@ -37,15 +38,40 @@ def from_table(reduced: Tensor, indptr: Tensor, x: Tensor, mean: bool) -> Tensor
 def sum_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tensor) -> Tensor:
     if table.size(1) == 0:  # embedding_bag cannot take it; the empty result still depends on both inputs
         return (table.clone() if weight is None else table * weight.sum()).reshape([indptr.size(0) - 1, 0])
+    if weight is None or weight.dim() == 1:
+        return sum_bags(indptr, indices, weight, table)
+    heads, num_edges = weight.size(1), indices.size(0)
+    width = table.size(1) // heads
+    if width < 4:  # an index per head would cost more than the numbers that it stands for
+        return sum_bags(indptr, positions_like(indices), None, weighted_rows(indices, weight, table))
+    # Each head is a copy of the graph, over the table cut into a row per source and head.
+    head = torch.arange(heads, device=indices.device).unsqueeze(1)
+    starts = torch.constant_pad_nd((indptr[1:] + head * num_edges).view(-1), [1, 0])
+    columns = torch.add(head, indices, alpha=heads).view(-1)
+    sums = sum_bags(starts, columns, weight.t().reshape(-1), table.reshape(table.size(0) * heads, width))
+    return torch.cat(sums.view(heads, indptr.size(0) - 1, width).unbind(0), 1)
+
+
+def sum_bags(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tensor) -> Tensor:
     if weight is not None:
         weight = weight.contiguous()  # strided inputs take a far slower loop
     return torch.embedding_bag(table.contiguous(), indices, indptr, False, 0, False, weight, True)[0]
 
 
+def weighted_rows(indices: Tensor, weight: Tensor, table: Tensor) -> Tensor:
+    """[num_edges, width]: what each edge sends."""
+    heads = 1 if weight.dim() == 1 else weight.size(1)
+    rows = table.index_select(0, indices).view(indices.size(0), heads, table.size(1) // heads)
+    return (rows * weight.reshape(indices.size(0), heads, 1)).flatten(1)
+
+
+def positions_like(indices: Tensor) -> Tensor:
+    return torch.arange(indices.size(0), dtype=indices.dtype, device=indices.device)
+
+
 def max_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tensor) -> Tensor:
     if weight is not None:
-        table = table.index_select(0, indices) * weight.unsqueeze(1)
-        indices = torch.arange(indices.size(0), dtype=indices.dtype, device=indices.device)
+        table, indices = weighted_rows(indices, weight, table), positions_like(indices)
     largest = torch.embedding_bag(table.contiguous(), indices, indptr, False, 2, False, None, True)[0]
     # embedding_bag's maximum skips NaN, which would hide a diverged model.
     has_nan = sum_rows(indptr, indices, None, table.isnan().float()) > 0
@@ -62,8 +88,11 @@ def transpose_rows(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tenso
     return pointers(torch.bincount(indices, minlength=num_src)), rows.index_select(0, order), order
 
 
-def dot_pairs(left: Tensor, left_ids: Tensor, right: Tensor, right_ids: Tensor) -> Tensor:
-    """[n]: `left[left_ids[i]] @ right[right_ids[i]]`, in pieces that fit the cache."""
+def dot_pairs(left: Tensor, left_ids: Tensor, right: Tensor, right_ids: Tensor, heads: int) -> Tensor:
+    """[n, heads]: `left[left_ids[i]] @ right[right_ids[i]]` within each head, in pieces that fit the cache."""
     step = max(1, 262144 // max(1, left.size(1)))
-    pieces = zip(left_ids.split(step), right_ids.split(step))
-    return torch.cat([(left.index_select(0, i) * right.index_select(0, j)).sum(1) for i, j in pieces])
+    dots = []
+    for i, j in zip(left_ids.split(step), right_ids.split(step)):
+        products = left.index_select(0, i) * right.index_select(0, j)
+        dots.append(products.view(i.size(0), heads, left.size(1) // heads).sum(2))
+    return torch.cat(dots)
