@@ -110,6 +110,16 @@ def test_molecules_from_a_folder_feed_pygs_layers(data_dir):
     assert out.shape == (9, 1)
 
 
+def test_a_tu_folder_gives_what_pygs_reader_does(data_dir):
+    ours = to_pyg(gnnpipe.datasets.read_tu(data_dir / "tu/MUTAG"))
+    theirs, slices, _ = peer("torch_geometric.io").read_tu_data(str(data_dir / "tu/MUTAG"), "MUTAG")
+    edge_index, edge_attr = pyg.utils.sort_edge_index(ours.edge_index, ours.edge_attr)
+    assert (edge_index - ours.ptr[ours.batch[edge_index]]).equal(theirs.edge_index)
+    torch.testing.assert_close(
+        [ours.x, edge_attr, ours.y, ours.ptr], [theirs.x, theirs.edge_attr, theirs.y, slices["x"]]
+    )
+
+
 def test_a_block_becomes_the_graph_of_its_sources():
     graph = gnnpipe.Graph.from_edges(*ONE_WAY, weight=[1.0, 2.0, 3.0], edata={"e": [10, 11, 12]})
     (data,) = to_pyg(gnnpipe.sample_blocks(graph, [1], [-1]))

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from gnnpipe import interop
-from gnnpipe.interop import LinkNeighborLoader, NeighborLoader
 from tests.interop.inputs import NUM_NODES, RELATIONS, peer, typed_edges
 from tests.sampling_reference import evenly, fits
 
 pyg = peer("torch_geometric")
 Data, HeteroData = pyg.data.Data, pyg.data.HeteroData
+LinkNeighborLoader, NeighborLoader = interop.LinkNeighborLoader, interop.NeighborLoader
 
 
 def plain(num_nodes=30, num_edges=90):
@@ -43,6 +43,10 @@ def star(degree, **attributes):
     """Edge i goes from node i + 1 to node 0."""
     leaves = torch.arange(1, degree + 1)
     return Data(edge_index=torch.stack([leaves, leaves * 0]), num_nodes=degree + 1, **attributes)
+
+
+def sampler_of(data, **options):
+    return interop.NeighborSampler(data, [-1, -1], **options)
 
 
 def canonical(batch):
@@ -78,10 +82,11 @@ def canonical(batch):
 def assert_as_pyg(name, data, *arguments, **options):
     peer("pyg_lib")
     ours, theirs = (getattr(module, name)(data, *arguments, **options) for module in (interop, pyg.loader))
+    with_hook = getattr(interop, name)(data, *arguments, **options, transform_sampler_output=lambda out: out)
     assert len(ours) == len(theirs)
-    for batch, expected in zip(ours, theirs, strict=True):
+    for batch, filtered, expected in zip(ours, with_hook, theirs, strict=True):
         assert type(batch) is type(expected)
-        assert canonical(batch) == canonical(expected)
+        assert canonical(batch) == canonical(filtered) == canonical(expected)
 
 
 def test_full_fanout_batches_equal_pygs(edges):
@@ -187,8 +192,8 @@ def test_each_node_is_expanded_once_with_the_fanout_of_its_hop(replace, batch_si
 
 def test_draws_are_even_also_across_the_batches_of_one_pass():
     loader = NeighborLoader(star(4), [2], torch.zeros(1440, dtype=torch.int64))
-    assert loader.batches_per_task > 1
     drawn = [tuple(sorted(batch.e_id.tolist())) for batch in loader]
+    assert loader._passes.batches_per_task > 1
     pairs = list(itertools.combinations(range(4), 2))
     assert fits(zip(drawn[::2], drawn[1::2], strict=True), evenly(itertools.product(pairs, pairs)))
 
@@ -235,8 +240,7 @@ def test_workers_change_nothing_and_epochs_differ():
     for workers in ({}, {"num_workers": 2, "persistent_workers": True, "prefetch_factor": 4, "pin_memory": True}):
         torch.manual_seed(0)
         loader = LinkNeighborLoader(data, [2, 2], neg_sampling="binary", shuffle=True, **workers)
-        with loader.enable_cpu_affinity():
-            runs.append([[(batch.input_id.item(), batch.e_id.tolist()) for batch in loader] for _ in range(2)])
+        runs.append([[(batch.input_id.item(), batch.e_id.tolist()) for batch in loader] for _ in range(2)])
     assert runs[0] == runs[1]
     assert runs[0][0] != runs[0][1]
     assert sorted(index for index, _ in runs[0][0]) == list(loader.dataset)
@@ -253,6 +257,85 @@ def test_attributes_are_read_from_loader_data_for_each_batch():
         data.x += 1
 
 
+def write_through_numpy(data, key, values):
+    data[key].numpy()[:] = values
+
+
+def write_through_data(data, key, values):
+    data[key].data.copy_(torch.tensor(values))
+
+
+def replace_attribute(data, key, values):
+    data[key] = torch.tensor(values, dtype=data[key].dtype)
+
+
+WRITES = [write_through_numpy, write_through_data, replace_attribute]
+
+
+def edges_of(loader):
+    return [sorted(batch.e_id.tolist()) for batch in loader]
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("key", ["time", "edge_time"])
+def test_times_are_those_of_now(key, write):
+    data = star(3, time=torch.tensor([0, 1, 9, 2], dtype=torch.int32), edge_time=torch.tensor([1, 9, 2]))
+    seed_time = torch.tensor([5])
+    loader = NeighborLoader(data, [-1], [0], seed_time, time_attr=key)
+    stock = pyg.loader.NodeLoader(data, sampler_of(data, time_attr=key), torch.tensor([0]), seed_time)
+    assert edges_of(loader) == edges_of(stock) == [[0, 2]]
+    write(data, key, [0, 9, 1, 2][-len(data[key]) :])
+    assert edges_of(loader) == edges_of(stock) == [[1, 2]]
+    seed_time.numpy()[0] = 1
+    assert edges_of(loader) == edges_of(stock) == [[1]]
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_weights_are_those_of_now(write):
+    data = star(3, weight=torch.tensor([1.0, 0.0, 1.0]))
+    loader = NeighborLoader(data, [2], [0], weight_attr="weight")
+    assert edges_of(loader) == [[0, 2]]
+    write(data, "weight", [0.0, 1.0, 1.0])
+    assert edges_of(loader) == [[1, 2]]
+    write(data, "weight", [0.0, -1.0, 1.0])
+    with pytest.raises(ValueError, match="is -1"):
+        edges_of(loader)
+
+
+@pytest.mark.parametrize(("negatives", "shift"), [(None, 0), ("binary", 1)])
+def test_labels_are_read_when_their_batch_is_handed_out(negatives, shift):
+    labels = torch.zeros(90)
+    for step, batch in enumerate(LinkNeighborLoader(plain(), [1], edge_label=labels, neg_sampling=negatives)):
+        assert batch.edge_label[0] == step + shift
+        labels += 1
+
+
+def test_negatives_follow_the_weights_of_now():
+    weight = torch.eye(30)[4].clone()
+    loader = LinkNeighborLoader(plain(), [0], neg_sampling=("triplet", 1, None, weight), batch_size=90)
+    for node in (4, 7):
+        weight.data.copy_(torch.eye(30)[node])
+        assert [batch.n_id[batch.dst_neg_index].unique().tolist() for batch in loader] == [[node]]
+
+
+def test_features_that_are_unfrozen_later_get_their_gradient():
+    data = plain()
+    loader = NeighborLoader(data, [0], batch_size=30, num_workers=2)
+    data.x.requires_grad_()
+    next(iter(loader)).x.sum().backward()
+    assert data.x.grad.eq(1).all()
+
+
+@pytest.mark.parametrize("options", [{"seed": 0}, {}])
+def test_loaders_over_different_pairs_draw_independent_negatives(options):
+    data, drawn = plain(5000, 400), []
+    for pairs in data.edge_index.chunk(2, 1):
+        torch.manual_seed(0)
+        loader = LinkNeighborLoader(data, [0], pairs, neg_sampling="binary", batch_size=50, **options)
+        drawn.append(torch.cat([batch.n_id[batch.edge_label_index[:, 50:]] for batch in loader], 1))
+    assert (drawn[0] == drawn[1]).sum() < 3
+
+
 def test_gradients_reach_the_features_and_data_stays_as_it_was():
     data = plain()
     data.x.requires_grad_()
@@ -264,25 +347,27 @@ def test_gradients_reach_the_features_and_data_stays_as_it_was():
     assert all(data[key] is value for key, value in before.items())
 
 
+def test_links_of_a_relation_that_the_graph_lacks():
+    (batch,) = LinkNeighborLoader(typed(), [1], (("item", "tag"), torch.tensor([[5], [1]])))
+    src, dst = batch["item", "to", "tag"].edge_label_index
+    assert (batch["item"].n_id[src], batch["tag"].n_id[dst]) == (5, 1)
+
+
 def test_no_inputs_or_no_edges():
+    assert list(LinkNeighborLoader(plain(), [2], torch.zeros(2, 0).long(), [], neg_sampling="binary")) == []
     assert list(NeighborLoader(plain(), [2], [])) == []
     (batch,) = NeighborLoader(Data(x=torch.ones(2, 1), edge_index=torch.zeros(2, 0).long()), [2, 2], batch_size=2)
     assert (batch.num_sampled_nodes, batch.edge_index.shape) == ([2, 0, 0], (2, 0))
 
 
 @pytest.mark.parametrize(
-    "name", ["neighbor_sampler", "transform_sampler_output", "batch_sampler", "custom_cls", "typo"]
-)
-@pytest.mark.parametrize("loader", [NeighborLoader, LinkNeighborLoader])
-def test_an_option_that_is_lacking_is_refused_by_name(loader, name):
-    with pytest.raises(TypeError, match=name):
-        loader(plain(), [2], **{name: print})
-
-
-@pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: NeighborLoader((plain(), plain()), [2]), TypeError, "Data or HeteroData"),
+        (lambda: NeighborLoader((plain(), 3), [2]), TypeError, "Data or HeteroData"),
+        (lambda: NeighborLoader(plain(), [2], typo=1), TypeError, "typo"),
+        (lambda: NeighborLoader(plain(), [2], batch_sampler=[[1]], distributed=True), ValueError, "batch_sampler"),
+        (lambda: list(NeighborLoader(plain(), [2], batch_sampler=[[30]])), IndexError, "batch_sampler"),
+        (lambda: next(iter(pyg.loader.NodeLoader(plain(), sampler_of(plain()), [30]))), IndexError, "is 30"),
         (lambda: NeighborLoader(star(1, adj_t=torch.eye(2).to_sparse()), [2]), ValueError, "delete one"),
         (lambda: NeighborLoader(plain(), 2), TypeError, "num_neighbors"),
         (lambda: NeighborLoader(plain(), [2, -2]), ValueError, r"num_neighbors\[1\]"),

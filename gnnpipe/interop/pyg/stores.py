@@ -1,6 +1,6 @@
 """Reads the edges of PyG's `Data` and `HeteroData`, which keep their attributes in a store per type."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -8,11 +8,46 @@ from torch import Tensor
 from gnnpipe.interop.parts import as_validated
 from gnnpipe.tensors.inputs import as_integers
 
+if TYPE_CHECKING:
+    from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData
+
+PygGraph: TypeAlias = "Data | HeteroData | tuple[FeatureStore, GraphStore]"
+NodeKey = str | None
+EdgeKey = tuple[NodeKey, ...]
+
 # A `Data` has one store, for both its nodes and its edges. Its node type is None.
-PLAIN = (None, None, None)
+PLAIN: EdgeKey = (None, None, None)
 
 
-def stores_of(data: Any, name: str) -> tuple[dict[Any, Any], dict[Any, Any]]:
+def in_memory(data: PygGraph, time_attr: str | None) -> "Data | HeteroData":
+    """`data` itself; of a pair of stores, what sampling needs: the counts of nodes, the edges and the times."""
+    from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData, remote_backend_utils
+
+    if not isinstance(data, (tuple, list)):
+        return data
+    if len(data) != 2 or not isinstance(data[0], FeatureStore) or not isinstance(data[1], GraphStore):
+        raise TypeError("data must be PyG's Data or HeteroData, or a pair of its FeatureStore and GraphStore")
+    features, edges = data
+    src, dst, _ = edges.coo()
+    attributes = features.get_all_tensor_attrs()
+    if isinstance(src, Tensor):
+        size = edges.get_all_edge_attrs()[0].size
+        whole = Data(edge_index=torch.stack([src, dst]), num_nodes=None if size is None else max(size))
+    else:
+        whole = HeteroData()
+        kinds = [each.group_name for each in attributes if isinstance(each.group_name, str)]
+        for kind in [*kinds, *(kind for relation in src for kind in relation[::2])]:
+            whole[kind].num_nodes = remote_backend_utils.num_nodes(features, edges, kind)
+        for relation in src:
+            whole[relation].edge_index = torch.stack([src[relation], dst[relation]])
+    for each in attributes:
+        if each.attr_name == time_attr:
+            store = whole if isinstance(whole, Data) else whole[each.group_name]
+            store[time_attr] = features.get_tensor(each.group_name, time_attr, None)
+    return whole
+
+
+def stores_of(data: Any, name: str) -> tuple[dict[NodeKey, Any], dict[EdgeKey, Any]]:
     """The stores of nodes by type, and of edges by relation."""
     from torch_geometric.data import Data, HeteroData
 
@@ -23,12 +58,12 @@ def stores_of(data: Any, name: str) -> tuple[dict[Any, Any], dict[Any, Any]]:
     raise TypeError(f"{name} must be PyG's Data or HeteroData, not a {type(data).__name__}")
 
 
-def label(name: str, key: Any) -> str:
+def label(name: str, key: NodeKey | EdgeKey) -> str:
     """What a user calls the store of a node type or relation."""
     return name if key in (None, PLAIN) else f"{name}[{key!r}]"
 
 
-def count_nodes(node_stores: dict[Any, Any], edge_stores: dict[Any, Any], name: str) -> dict[Any, int]:
+def count_nodes(node_stores: dict[NodeKey, Any], edge_stores: dict[EdgeKey, Any], name: str) -> dict[NodeKey, int]:
     """By type, as PyG counts them."""
     counts = {kind: store.num_nodes for kind, store in node_stores.items()}
     for kind in [*counts, *(relation[end] for relation in edge_stores for end in (0, 2))]:
