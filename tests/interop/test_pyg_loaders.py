@@ -310,6 +310,18 @@ def test_labels_are_read_when_their_batch_is_handed_out(negatives, shift):
         labels += 1
 
 
+def test_the_loops_modes_change_no_batch():
+    def labels_and_edges():
+        loader = LinkNeighborLoader(data, [2], edge_label=labels, neg_sampling="binary", batch_size=9, seed=0)
+        return [(batch.edge_label.dtype, batch.edge_label.tolist(), batch.x.tolist()) for batch in loader]
+
+    data, labels = plain(), torch.ones(90).half()
+    expected = labels_and_edges()
+    for mode in (torch.autocast("cpu", torch.bfloat16), torch.inference_mode(), torch.device("meta")):
+        with mode:
+            assert labels_and_edges() == expected
+
+
 def test_negatives_follow_the_weights_of_now():
     weight = torch.eye(30)[4].clone()
     loader = LinkNeighborLoader(plain(), [0], neg_sampling=("triplet", 1, None, weight), batch_size=90)

@@ -93,8 +93,9 @@ class LinkRequests:
                 return input_id, src, dst[:count], dst[count:].view(-1, count).t().squeeze(1).contiguous(), time
             labels = None if inputs.label is None else inputs.label[index].cpu()
             if self.negatives is not None:
-                labels = torch.ones(count, device=CPU) if labels is None else labels
-                labels = torch.cat([labels, labels.new_zeros(extra, *labels.shape[1:])])
+                given = torch.ones(count, device=CPU) if labels is None else labels
+                labels = given.new_zeros(count + extra, *given.shape[1:])  # under autocast, `cat` refuses float16
+                labels[:count] = given
             return input_id, torch.stack([src, dst]), labels, times[0]
 
         return Request(seeds, {} if time is None else self._by_type(times), count, metadata)
