@@ -11,8 +11,8 @@ from torch_geometric import loader as pyg
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import BaseSampler, NegativeSampling
 
-from gnnpipe.interop.pyg.passes import Passes
 from gnnpipe.interop.pyg.inputs import ClassLabels, link_inputs, node_inputs, per_input
+from gnnpipe.interop.pyg.passes import Passes
 from gnnpipe.interop.pyg.requests import LinkRequests, NodeRequests, Requests
 from gnnpipe.interop.pyg.sampler import Fanouts, NeighborSampler, Output, SubgraphType, TemporalStrategy
 from gnnpipe.interop.pyg.stores import PygGraph, in_memory
