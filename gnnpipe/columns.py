@@ -228,6 +228,27 @@ def join_rows(columns: Sequence[Kind]) -> Kind:
     return cast(Kind, make_csr(Topology(ptr, indices.long(), None, first.shape[1]), concatenate([v for _, v in parts])))
 
 
+def split_rows(column: Kind, counts: list[int]) -> Sequence[Kind]:
+    """Runs of rows. Dense ones lie side by side in `column`, but count their writes apart, as autograd needs."""
+    if isinstance(column, Tensor) and column.layout == torch.strided:
+        return cast(Sequence[Kind], column.unsafe_split_with_sizes(counts))
+    return [take_rows(column, ids) for ids in torch.arange(sum(counts), device=column.device).split_with_sizes(counts)]
+
+
+def blank_rows(like: Kind, count: int) -> Kind:
+    """Zeros, empty strings or empty tensors, to go with the rows of `like`."""
+    if isinstance(like, Rows):
+        shapes = like.shapes.new_zeros(count, like.shapes.shape[1])
+        ptr = pointers(shapes.prod(1) if isinstance(like, Ragged) else like.ptr.new_zeros(count))
+        return cast(Kind, like.from_parts(ptr, like.values.new_zeros(int(ptr[-1])), shapes))
+    if like.layout == torch.strided:
+        return cast(Kind, like.new_zeros(count, *like.shape[1:]))
+    rows, values = split_sparse(like, "the data")
+    return cast(
+        Kind, make_csr(Topology(rows.indptr.new_zeros(count + 1), rows.indices[:0], None, rows.num_src), values[:0])
+    )
+
+
 def _join_pointers(ptrs: list[Tensor]) -> Tensor:
     return pointers(torch.cat([ptr.diff() for ptr in ptrs]))
 

@@ -2,24 +2,19 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 
 from gnnpipe.columns import Rows, moved_sparse
 from gnnpipe.fields import Fields
-from gnnpipe.tensors.writes import Seal
+from gnnpipe.tensors.writes import write_count
 from gnnpipe.topology import Topology
 
 Self = TypeVar("Self", bound="Record")
 
-
-class Loan(NamedTuple):
-    """A tensor, or a dict of them, that was worked out from a record and handed to the user."""
-
-    value: Any
-    seals: list[Seal]
+_KINDS: dict[str, type["Record"]] = {}  # by name
 
 
 class Record:
@@ -29,7 +24,13 @@ class Record:
     loans alone, as torch cannot copy, share or reload all of them.
     """
 
-    _loans: dict[str, Loan] | None = None
+    # What was worked out and handed to the user, by name: a tensor or a dict of them, and its count of writes then.
+    _loans: dict[str, tuple[Any, int]] | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith("gnnpipe."):
+            _KINDS[cls.__name__] = cls
 
     def to(self: Self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
         """The same data on `device`."""
@@ -51,6 +52,11 @@ class Record:
         """The same tensors, in dicts of its own."""
         return self.moved(lambda tensor: tensor)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickles name our classes without their modules, which are then free to move.
+        kind = type(self)
+        return blank, (kind.__name__ if _KINDS.get(kind.__name__) is kind else kind,), self.__getstate__()
+
     def __getstate__(self) -> dict[str, Any]:
         self._settle()
         kind = type(self)
@@ -65,43 +71,46 @@ class Record:
 
     def _lend(self, name: str, make: Callable[[Any], Any]) -> Any:
         """`make(self)`, kept under `name`. Compiled code uses what is kept, but keeps nothing itself."""
-        self._settle()
-        value = self._lent(name)
-        if value is not None:
-            return value
+        if self._loans is not None:
+            self._settle()
+            if name in self._loans:
+                return self._loans[name][0]
         if torch.compiler.is_compiling():
             return make(self)
         if torch.is_inference_mode_enabled():  # training may follow
             with torch.inference_mode(False):
                 return self._lend(name, make)
         value = make(self)
-        if isinstance(value, dict):
-            seals = [Seal(tensor) for tensor in value.values()]
-        else:
-            seals = [Seal(value if value.layout == torch.strided else value.values())]
-        return vars(self).setdefault("_loans", {}).setdefault(name, Loan(value, seals)).value
+        return vars(self).setdefault("_loans", {}).setdefault(name, (value, _writes(value)))[0]
+
+    def _lent(self, name: str) -> Any:
+        return self._loans[name][0] if self._loans is not None and name in self._loans else None
+
+    def _recall(self, name: str) -> bool:
+        """Ends a loan, if there is one."""
+        return self._loans is not None and self._loans.pop(name, None) is not None
 
     def _settle(self) -> None:
         """Acts on every write to a loan. Whatever reads the record calls this first."""
         if self._loans is not None and not torch.compiler.is_compiling():
-            for name, loan in list(self._loans.items()):
-                for seal in loan.seals:
-                    if seal.is_broken() and self._recall(name) is not None:
-                        self._written(name, loan.value)
-
-    def _recall(self, name: str) -> Any:
-        """Ends a loan, and returns what was lent."""
-        loan = self._loans.pop(name, None) if self._loans else None
-        return None if loan is None else loan.value
-
-    def _lent(self, name: str) -> Any:
-        return self._loans[name].value if self._loans is not None and name in self._loans else None
+            for name, (value, count) in list(self._loans.items()):
+                if _writes(value) != count and self._recall(name):
+                    self._written(name, value)
 
     def _written(self, name: str, value: Any) -> None:
         raise ValueError(
             f"{name} of this {type(self).__name__} was written to in place, but its structure never changes, so the "
             f"write is dropped; change a .clone() of {name}, and build a new graph from that"
         )
+
+
+def blank(kind: str | type[Record]) -> Record:
+    """Pickles call this by name."""
+    return object.__new__(_KINDS[kind] if isinstance(kind, str) else kind)
+
+
+def _writes(value: Tensor | dict[Any, Tensor]) -> int:
+    return write_count(value) if isinstance(value, Tensor) else sum(map(write_count, value.values()))
 
 
 def _structure(make: Callable[[Any], Any]) -> property:

@@ -8,7 +8,7 @@ import torch
 
 import gnnpipe
 from gnnpipe import Graph, HeteroGraph, aggregate
-from gnnpipe.tensors.writes import Seal
+from gnnpipe.tensors.writes import write_count
 from gnnpipe.transforms import merge_parallel_edges
 
 BUYS = ("user", "buys", "item")
@@ -227,12 +227,15 @@ def test_the_dicts_of_a_typed_graph_refuse_writes():
     assert type(pickle.loads(pickle.dumps(hg.num_nodes))) is dict
 
 
-def test_torch_renews_a_views_grad_fn_after_a_write_and_only_then():
-    """torch does not promise this, and `Seal` rests on it."""
-    tensor = torch.arange(4)
-    with torch.no_grad():
-        seal = Seal(tensor)
-    tensor.add(1), tensor[1:].clone().zero_()
-    assert not seal.is_broken()
-    tensor[1:].zero_()
-    assert seal.is_broken()
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_torch_counts_writes(dtype):
+    """torch does not promise this, and `write_count` rests on it."""
+    dense, sparse = torch.ones(4, dtype=dtype), torch.ones(2, 2, dtype=dtype).to_sparse_csr()
+    for tensor, values in ((dense, lambda: dense), (sparse, sparse.values)):
+        for write in (lambda t: t[1:].zero_(), lambda t: t.detach().add_(1), lambda t: torch.neg(t, out=t)):
+            before = write_count(tensor)
+            write(values().clone())
+            assert write_count(tensor) == before
+            with torch.inference_mode():
+                write(values())
+            assert write_count(tensor) > before

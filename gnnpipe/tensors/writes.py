@@ -9,31 +9,13 @@ from torch import Tensor
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
-_NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
 
+def write_count(tensor: Tensor) -> int:
+    """How often torch has written to a tensor or its views. Writes through `.data` or NumPy are not counted.
 
-class Seal:
-    """Breaks when torch writes to a tensor or to a view of it. Making and asking take constant time.
-
-    Aliases share a count of writes, and autograd gives a view a new `grad_fn` whenever that count has moved.
-    Make it outside of inference mode, where nothing is counted.
+    Inference tensors have no count. This is autograd's own, for which torch has no public name.
     """
-
-    __slots__ = ("_node", "_view")
-
-    def __init__(self, tensor: Tensor) -> None:
-        alias = tensor.detach()
-        alias.data = _NOTHING if tensor.is_cpu else tensor.new_empty(0, dtype=torch.float32)  # integers have no grad_fn
-        alias.requires_grad = True
-        if torch.is_grad_enabled():
-            self._view = alias.t()
-        else:
-            with torch.enable_grad():
-                self._view = alias.t()
-        self._node = self._view.grad_fn
-
-    def is_broken(self) -> bool:
-        return self._view.grad_fn is not self._node
+    return tensor._version
 
 
 class _ReadOnlyDict(dict[Key, Value]):
