@@ -76,7 +76,7 @@ def _serve(options: argparse.Namespace) -> None:
 
 
 def _partition(options: argparse.Namespace) -> None:
-    distributed.partition(options.folder, options.shards, options.ranks, options.topology)
+    distributed.partition(options.folder, options.shards, options.ranks, options.topology, sys.stderr.isatty())
     print(f"Wrote {options.ranks} shards to {options.shards}, with a {options.topology} topology")
 
 

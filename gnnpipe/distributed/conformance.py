@@ -1,6 +1,5 @@
 """`check_store`: whether a store samples as gnnpipe does."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -10,9 +9,10 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.block import Block
+from gnnpipe.columns import take_rows
 from gnnpipe.graph import Graph
 from gnnpipe.sampling.stores import is_store, store_blocks
-from gnnpipe.tensors.bytes import take_rows, to_bytes
+from gnnpipe.storage.objects import digest
 
 _PARTS = ("indptr", "indices", "src_nodes", "dst_nodes", "edge_ids", "weight")
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
@@ -46,8 +46,8 @@ def _fails(call: Callable[[], Any], errors: tuple[type[Exception], ...]) -> bool
     return False
 
 
-def _same(first: Sequence[Block], second: Sequence[Block]) -> bool:
-    return all(getattr(a, part).equal(getattr(b, part)) for a, b in zip(first, second, strict=True) for part in _PARTS)
+def _digest(blocks: Sequence[Block]) -> str:
+    return digest({(i, part): getattr(block, part) for i, block in enumerate(blocks) for part in _PARTS})
 
 
 class _Check:
@@ -61,13 +61,13 @@ class _Check:
         store, graph, seeds = self.store, self.graph, self.seeds
         _expect(getattr(store, "num_nodes", graph.num_nodes) == graph.num_nodes, "num_nodes must be the graph's")
         first = self.sample(seeds, [2, 2])
-        kept = copy.deepcopy(first)
+        kept = _digest(first)
         for fanouts in ([-1], [0], [1, 3], [2, 0, 1]):
             self.sample(seeds, fanouts)
         self.sample(seeds[:0], [2, 2])
         if hasattr(store, "sample_neighbors"):  # a LinkLoader calls it, also beside the method for all layers
             _Check(SimpleNamespace(sample_neighbors=store.sample_neighbors), graph).sample(seeds, [-1])
-        _expect(_same(first, kept), "a result must not be overwritten by later calls")
+        _expect(_digest(first) == kept, "a result must not be overwritten by later calls")
         beyond = seeds.new_tensor([graph.num_nodes])
         _expect(
             _fails(lambda: store_blocks(store, beyond, [1]), (IndexError, *_REFUSALS)), "an unknown seed must raise"
@@ -91,7 +91,7 @@ class _Check:
             self.sample(seeds, [-1], **{name: options[name]})
         if "generator" in honoured:
             runs = [self.sample(seeds, [2, 2], generator=Generator(graph.device).manual_seed(1)) for _ in range(2)]
-            _expect(_same(*runs), "one generator state must give one result")
+            _expect(_digest(runs[0]) == _digest(runs[1]), "one generator state must give one result")
         return honoured
 
     def takes(self, **options: Any) -> bool:
@@ -167,8 +167,4 @@ class _Check:
                 (name, ids, data[name]) for name in names for ids, data in ((blocks[0].src_nodes, x), (self.seeds, y))
             ]
         for name, ids, rows in found:
-            wanted = take_rows(ndata[name], ids)
-            is_alike = rows.dtype == wanted.dtype and rows.shape == wanted.shape
-            _expect(
-                is_alike and (to_bytes(rows) == to_bytes(wanted)).all(), f"the rows of {name!r} must be the graph's"
-            )
+            _expect(digest(rows) == digest(take_rows(ndata[name], ids)), f"the rows of {name!r} must be the graph's")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -35,13 +35,13 @@ def rows_per_chunk(tensor: Tensor) -> int:
     return max(_CHUNK_BYTES // max(row_bytes(tensor), 1), 1)
 
 
-def write_array(data: Stream, path: Path) -> dict[str, Any]:
+def write_array(data: Stream, path: Path, advance: Callable[[int], None]) -> dict[str, Any]:
     """Writes a .npy file, and returns its entry in the manifest."""
     header = {"descr": _numpy_dtype(data.dtype).str, "fortran_order": False, "shape": data.shape}
     with durable(path) as file:
         np.lib.format.write_array_header_1_0(file, header)
         for chunk in data.chunks:
-            file.write(to_bytes(chunk).data)
+            advance(file.write(to_bytes(chunk).data))
     return {"file": path.name, "dtype": dtype_name(data.dtype), "shape": list(data.shape)}
 
 

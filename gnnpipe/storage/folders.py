@@ -20,7 +20,7 @@ if sys.platform != "win32":
 Folder = str | os.PathLike[str]
 
 MANIFEST = "gnnpipe.json"
-FORMAT = 1
+FORMAT = 2
 
 _ARRAYS = re.compile(r"arrays-[0-9a-f]{12}")
 _LOCK = ".gnnpipe.lock"
@@ -36,7 +36,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         version = manifest["gnnpipe_format"]
         is_newer = version > FORMAT
-        if not is_newer and not (version == FORMAT and _ARRAYS.fullmatch(manifest["arrays"])):
+        if not is_newer and not (version >= 1 and _ARRAYS.fullmatch(manifest["arrays"])):
             raise ValueError("it names no format or no arrays")
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{folder / MANIFEST} is truncated, or was not written by gnnpipe.save: {error!r}") from None

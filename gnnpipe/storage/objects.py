@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 
 from gnnpipe.batching.graphs import Batch
+from gnnpipe.columns import Rows, Strings, as_column
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
 from gnnpipe.sparse import is_sparse, split_sparse
 from gnnpipe.storage.arrays import Stream, write_array
 from gnnpipe.storage.folders import Folder, read_manifest, stamp, write_folder
 from gnnpipe.storage.reader import Reader
-from gnnpipe.tensors.bytes import to_bytes
+from gnnpipe.tensors.bytes import count_bytes, to_bytes
 from gnnpipe.tensors.inputs import as_tensor, check_range
 from gnnpipe.topology import Topology
 
@@ -28,18 +29,23 @@ _DAMAGE = (FileNotFoundError, ValueError, IndexError, KeyError, TypeError, Attri
 
 
 def save(data: object, folder: Folder) -> None:
-    """Writes a graph, a batch, a tensor or an array, or a dict of those, of numbers and of strings.
+    """Writes a graph, a batch or anything that can be a graph's data, or a dict of those, of numbers and of strings.
 
     The folder is either all old or all new at any moment, and whatever was loaded from it stays
     valid. Savers take turns. A folder that holds anything else is refused.
     """
+    save_with_progress(data, folder, lambda num_bytes: None)
+
+
+def save_with_progress(data: object, folder: Folder, advance: Callable[[int], None]) -> None:
+    """`save`, which tells `advance` the bytes of each chunk that it has written. They add up to `size_of(data)`."""
 
     def write_arrays(arrays: Path) -> Any:
         numbers = count(1)
 
         def write(array: Stream, name: str) -> dict[str, Any]:
             file = "-".join([str(next(numbers)), *re.findall("[A-Za-z0-9_]+", name)[1:]])[:80]
-            return write_array(array, arrays / f"{file}.npy")
+            return write_array(array, arrays / f"{file}.npy", advance)
 
         return _entry(data, "data", write)
 
@@ -66,6 +72,13 @@ def load(folder: Folder, check: bool = False) -> Any:
                 raise
             reason = f"its manifest lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"{folder} is damaged: {reason}. Save or copy it again") from None
+
+
+def size_of(data: object) -> int:
+    """The bytes of its arrays."""
+    sizes: list[int] = []
+    _entry(data, "data", lambda array, name: sizes.append(count_bytes(array.dtype, array.shape)) or {})  # type: ignore[func-returns-value]
+    return sum(sizes)
 
 
 def digest(data: object) -> str:
@@ -102,11 +115,14 @@ def _parts(value: Any, name: str) -> tuple[str, dict[str, Any]] | None:
         return "Graph", {**parts, "gdata": value.gdata}
     if isinstance(value, HeteroGraph):
         parts = {key: getattr(value, key) for key in ("relations", "num_nodes", "ndata", "gdata")}
+        parts["reverse_of"] = {key: other[1] for key, other in value.reverse_of.items()}
         if isinstance(value, HeteroBatch):
             return "HeteroBatch", {**parts, "node_ptr": value.node_ptr, "edge_ptr": value.edge_ptr}
         return "HeteroGraph", parts
     if isinstance(value, Bipartite):
         return "Bipartite", {**_edge_parts(value.topology, value.edge_weight), "edata": value.edata}
+    if isinstance(value, Rows):
+        return "Strings" if isinstance(value, Strings) else "Ragged", dict(vars(value))
     if is_sparse(value):
         topology, values = split_sparse(value, name)
         # Unlike a Graph it was never validated, and `load` relies on what `save` wrote.
@@ -137,14 +153,22 @@ def _entry(value: Any, name: str, write: Callable[[Stream, str], dict[str, Any]]
     if isinstance(value, Mapping):
         items = [[_checked_key(key, name), _entry(item, f"{name}[{key!r}]", write)] for key, item in value.items()]
         return {"type": "dict", "items": items}
+    if isinstance(value, Tensor) and not value.is_quantized:
+        value = Stream.of(value)
     if not isinstance(value, Stream):
-        if not hasattr(value, "__array__") or getattr(value, "is_quantized", False):
-            raise TypeError(
-                f"{name} is a {type(value).__name__}, but save takes graphs, batches, plain tensors, arrays and "
-                "dicts of them; join a list of graphs with gnnpipe.batch, and make a list of numbers a tensor"
-            )
-        value = Stream.of(value if isinstance(value, Tensor) else as_tensor(value, name, torch.device("cpu")))
+        return _entry(_as_array(value, name), name, write)
     return {"type": "tensor", **write(value, name)}
+
+
+def _as_array(value: Any, name: str) -> Tensor | Rows[Any]:
+    is_strings = isinstance(value, (list, tuple)) and value and isinstance(value[0], str)
+    if isinstance(value, Tensor) or not (is_strings or hasattr(value, "__array__") or hasattr(value, "tocsr")):
+        raise TypeError(
+            f"{name} is a {type(value).__name__}, but save takes graphs, batches, plain tensors, arrays and "
+            "dicts of them; join a list of graphs with gnnpipe.batch, and make a list of numbers a tensor"
+        )
+    is_unsigned = getattr(getattr(value, "dtype", None), "kind", None) == "u"  # as a graph's data, it would be widened
+    return as_tensor(value, name) if is_unsigned and hasattr(value, "__array__") else as_column(value, name)
 
 
 def _checked_key(key: Any, name: str) -> Any:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.batching.graphs import Batch
+from gnnpipe.columns import Ragged, Strings
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
 from gnnpipe.sparse import make_csr
@@ -39,6 +40,11 @@ class Reader:
         if kind in ("csr", "csc"):
             adj = make_csr(*self.edges(parts))
             return adj if kind == "csr" else adj.t()
+        if kind in ("Strings", "Ragged"):
+            self.check_pointers(parts["ptr"], "ptr", len(parts["values"]))
+            if len(parts["shapes"]) != len(parts["ptr"]) - 1:
+                raise ValueError("ptr and shapes must have the same rows")
+            return (Strings if kind == "Strings" else Ragged).from_parts(parts["ptr"], parts["values"], parts["shapes"])
         if kind == "Bipartite":
             relation = Bipartite(*self.edges(parts), {})
             relation.edata.update(parts["edata"])
@@ -72,7 +78,10 @@ class Reader:
         for (src, name, dst), edges in relations.items():
             if (edges.num_src, edges.num_dst) != (num_nodes[src], num_nodes[dst]):
                 raise ValueError(f"the relation {name!r} does not fit the numbers of nodes")
-        graph = HeteroGraph.from_relations(relations, num_nodes, parts["ndata"], None, parts["gdata"])
+        reverse_of = {key: (key[2], name, key[0]) for key, name in parts.get("reverse_of", {}).items()}
+        if not relations.keys() >= {*reverse_of, *reverse_of.values()}:
+            raise ValueError("reverse_of names a relation that the graph lacks")
+        graph = HeteroGraph.from_relations(relations, num_nodes, parts["ndata"], None, parts["gdata"], reverse_of)
         if parts["type"] == "HeteroGraph":
             return graph
         node_ptr, edge_ptr = parts["node_ptr"], parts["edge_ptr"]

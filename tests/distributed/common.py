@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from gnnpipe import Graph
+from gnnpipe.columns import Ragged
 from tests.sampling_reference import assert_same_blocks
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +27,24 @@ def make_graph(num_nodes=300, num_edges=3000, weighted=True):
     ndata["count"] = torch.arange(num_nodes).to(torch.uint16)
     edata = {"p": rand(num_edges).round(decimals=1), "time": (rand(num_edges) * 100).to(torch.int16)}
     return Graph.from_edges(src, dst, num_nodes, rand(num_edges) if weighted else None, ndata, edata)
+
+
+def with_columns(graph):
+    """Strings, rows of unequal shapes and sparse rows, per node and per edge."""
+    for data, count in ((graph.ndata, graph.num_nodes), (graph.edata, graph.num_edges)):
+        data["name"] = ["é" * (i % 3) + str(i) for i in range(count)]
+        data["tags"] = Ragged([torch.full([i % 3, 2], i) for i in range(count)])
+        data["words"] = (torch.arange(count * 5.0).view(-1, 5) % 7 // 5).to_sparse()
+    return graph
+
+
+def as_lists(column):
+    rows = column.to_dense() if isinstance(column, torch.Tensor) else column
+    return (
+        type(column),
+        getattr(column, "layout", None),
+        [row if isinstance(row, str) else row.tolist() for row in rows],
+    )
 
 
 def seeded(seed):

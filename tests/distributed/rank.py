@@ -15,8 +15,9 @@ import torch.distributed as dist
 
 import gnnpipe
 from gnnpipe import sample_blocks
+from gnnpipe.columns import take_rows
 from gnnpipe.distributed import PartitionedStore, check_store
-from tests.distributed.common import assert_same_batches, make_graph, seeded
+from tests.distributed.common import as_lists, assert_same_batches, make_graph, seeded, with_columns
 from tests.sampling_reference import assert_same_blocks, check_blocks, evenly, fits
 
 RANKS = 3
@@ -127,6 +128,29 @@ def links_are_hidden_from_their_blocks(folder, rank):
             check_blocks([block], block.dst_nodes, [-1], GRAPH.edge_index, GRAPH.num_nodes, allowed)
 
 
+def strings_ragged_and_sparse_rows_travel(folder, rank):
+    graph, store = with_columns(make_graph()), PartitionedStore(folder / "columns", timeout=30)
+    (block,) = sample_blocks(store, [0, 299, 17, 0][: 2 * rank], [3])
+    for name in ("name", "tags", "words"):
+        assert as_lists(block.edata[name]) == as_lists(take_rows(graph.edata[name], block.edge_ids))
+        rows = store.fetch_features(name, block.src_nodes)
+        assert as_lists(rows) == as_lists(take_rows(graph.ndata[name], block.src_nodes))
+
+
+def global_modes_change_nothing(folder, rank):
+    def use():
+        return [
+            (sample_blocks(store, [rank, 9], [2, 2], exclude=[1], generator=seeded(0)), store.fetch_features("x", [5]))
+            for store in both(folder)
+        ]
+
+    with torch.device("meta"), torch.autocast("cpu"):
+        found = use()
+    for (blocks, x), (expected, _) in zip(found, use(), strict=True):
+        assert_same_blocks(blocks, expected)
+        assert x.equal(GRAPH.ndata["x"][5:6])
+
+
 def calls_that_differ_are_noticed(folder, rank):
     store, _ = both(folder)
     with pytest.raises(RuntimeError, match="same calls"):
@@ -170,6 +194,8 @@ CHECKS = [
     one_layer_brings_no_edge_data,
     prefetching_keeps_the_order,
     links_are_hidden_from_their_blocks,
+    strings_ragged_and_sparse_rows_travel,
+    global_modes_change_nothing,
     calls_that_differ_are_noticed,
     shards_of_two_partitions_are_noticed,
     a_rank_that_hangs_is_waited_for_only_so_long,

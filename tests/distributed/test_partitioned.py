@@ -12,7 +12,7 @@ import gnnpipe
 from gnnpipe.__main__ import main
 from gnnpipe.distributed import PartitionedStore, partition
 from gnnpipe.distributed.partitioned import shards
-from tests.distributed.common import end, python
+from tests.distributed.common import end, make_graph, python, with_columns
 from tests.distributed.rank import CHECKS, GRAPH, RANKS
 from tests.graphs import graphs
 
@@ -27,6 +27,9 @@ def outcomes(tmp_path_factory):
         for rank in range(RANKS):
             others = shutil.ignore_patterns(f"rank-[!{rank}]")
             shutil.copytree(folder / name, folder / f"machine-{rank}" / name, ignore=others)
+    partition(with_columns(make_graph()), folder / "columns", RANKS, "sharded")
+    for rank in range(RANKS):
+        shutil.copytree(folder / "columns", folder / f"machine-{rank}" / "columns")
     processes = [python("-m", "tests.distributed.rank", folder, rank) for rank in range(RANKS)]
     try:
         return [dict(map(json.loads, each.communicate(timeout=200)[0].splitlines())) for each in processes]
@@ -71,6 +74,17 @@ def test_shards_written_in_small_steps_hold_the_whole_graph(graph, num_ranks, mo
     assert sorted(i for part in parts for i in part["edges"]["edge_ids"].tolist()) == list(range(graph.num_edges))
 
 
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_shows_on_a_terminal(is_terminal, tmp_path, capsys, monkeypatch):
+    gnnpipe.save(GRAPH, tmp_path / "graph")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    main(["partition", str(tmp_path / "graph"), str(tmp_path / "shards"), "--ranks", "2"])
+    lines = [line.split("\r")[1:] for line in capsys.readouterr().err.split("\n")[:-1]]
+    titles = ["topology", "shard 1 of 2", "shard 2 of 2"] if is_terminal else []
+    assert [states[-1] for states in lines] == [f"{title}: 100% of 0 MB" for title in titles]
+    assert all(len(set(states)) > 2 for states in lines)
+
+
 def test_bad_input(tmp_path):
     gnnpipe.save({"x": 1}, tmp_path / "dict")
     with pytest.raises(FileExistsError, match="new or empty"):
@@ -79,6 +93,8 @@ def test_bad_input(tmp_path):
         partition(GRAPH, tmp_path / "new", 2, "metis")
     with pytest.raises(SystemExit, match=r"gnnpipe partition: .* holds a dict, but a store needs one Graph"):
         main(["partition", str(tmp_path / "dict"), str(tmp_path / "new"), "--ranks", "2"])
+    with pytest.raises(TypeError, match=r"HeteroGraph.*gnnpipe serve"):
+        partition(gnnpipe.HeteroGraph.from_edges({("a", "b", "c"): ([0], [0])}), tmp_path / "new", 2)
     with pytest.raises(ValueError, match="init_process_group"):
         PartitionedStore(tmp_path)
     assert not (tmp_path / "new").exists()

@@ -19,10 +19,20 @@ from hypothesis import strategies as st
 import gnnpipe
 from gnnpipe import distributed, sample_blocks
 from gnnpipe.__main__ import main
-from gnnpipe.distributed import Limits, check_store
-from gnnpipe.distributed.flight import tokens, wire
+from gnnpipe.columns import take_rows
+from gnnpipe.distributed import Limits, check_store, wire
+from gnnpipe.distributed.flight import tokens
 from gnnpipe.sampling import labor_blocks, pinsage_blocks, random_walks
-from tests.distributed.common import as_served, assert_same_batches, end, make_graph, python, seeded
+from tests.distributed.common import (
+    as_lists,
+    as_served,
+    assert_same_batches,
+    end,
+    make_graph,
+    python,
+    seeded,
+    with_columns,
+)
 from tests.sampling_reference import assert_same_blocks
 
 flight = pytest.importorskip("pyarrow.flight")
@@ -130,6 +140,25 @@ def test_other_samplers_equal_the_local_ones(store):
     assert all(
         map(torch.equal, far, random_walks(GRAPH, [3, 1], 9, 0.2, GRAPH.edata["p"], None, "in", as_served(seeded(1))))
     )
+
+
+def test_strings_ragged_and_sparse_rows_are_served():
+    graph = with_columns(make_graph())
+    with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
+        check_store(store, graph)
+        (block,) = sample_blocks(store, [3, 299], [4])
+        for name in ("name", "tags", "words"):
+            assert as_lists(block.edata[name]) == as_lists(take_rows(graph.edata[name], block.edge_ids))
+
+
+def test_dates_meet_named_times_as_they_do_locally():
+    graph, days = make_graph(), np.datetime64("2020-01-01") + np.arange(3000)
+    graph.edata["day"] = days
+    with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
+        (block,) = sample_blocks(store, [0], [-1], edge_time="day", seed_time=days[1000].item())
+        with pytest.raises(TypeError, match="unit is unknown"):
+            sample_blocks(store, [0], [-1], edge_time="time", seed_time=days[1000])
+    assert set(block.edge_ids.tolist()) == set((graph.edge_index[1, :1000] == 0).nonzero().view(-1).tolist())
 
 
 def test_edge_data_by_id(store):

@@ -196,7 +196,7 @@ def test_foreign_folders_are_neither_read_nor_replaced(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"gnnpipe_format": 1', '"gnnpipe_format": 2', "format 2.*upgrade"),
+        ('"gnnpipe_format": 2', '"gnnpipe_format": 3', "format 3.*upgrade"),
         ('"arrays": "', '"arrays": "../', "not written by gnnpipe"),
         ('"content"', "", "truncated"),
         ('"indptr":', '"other":', "lacks 'indptr'"),

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -18,8 +19,8 @@ from gnnpipe.distributed.flight.addresses import Address
 from gnnpipe.distributed.flight.layers import unpack_blocks, unpack_typed_blocks
 from gnnpipe.distributed.flight.limits import Limits
 from gnnpipe.distributed.flight.tokens import bearer, published_token
-from gnnpipe.distributed.flight.wire import REFUSALS, Ids, Message, decode, encode
 from gnnpipe.distributed.partitioned.exchange import check_timeout
+from gnnpipe.distributed.wire import REFUSALS, Ids, Message, as_bytes, decode
 from gnnpipe.hetero import HeteroBlock, Relation
 from gnnpipe.loading.threads import is_abandoned
 from gnnpipe.sampling.arguments import as_fanout, check_generator, per_layer
@@ -27,7 +28,7 @@ from gnnpipe.sampling.stores import as_names, named_data
 from gnnpipe.sampling.walks import Walks
 from gnnpipe.storage.folders import Folder
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, as_tensor, check_range
-from gnnpipe.tensors.times import Clock
+from gnnpipe.tensors.times import Clock, as_array, as_nanoseconds
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -103,6 +104,9 @@ class RemoteStore:
         description = self.describe()
         self.num_nodes: int | dict[str, int] = description["num_nodes"]
         self.num_edges: int | dict[Relation, int] = description["num_edges"]
+        self.reverse_of: dict[Relation, Relation] = {
+            relation: tuple(other) for relation, other in description.get("reverse_of", {}).items()
+        }
         self._is_typed = isinstance(self.num_nodes, dict)
         self.limits = Limits(**description["limits"])
         self._fingerprint = description["fingerprint"]
@@ -193,19 +197,18 @@ class RemoteStore:
 
     def _sample(self, method: str, seeds: ArrayLike, options: Mapping[str, Any], **arguments: Any) -> Message:
         """The server draws under a seed from the caller's generator."""
-        given, clock = dict(options), Clock(_CPU)
+        given = dict(options)
         check_generator(generator := given.pop("generator", None), _CPU)
         for name, value in given.items():
-            read = partial(_times, clock) if name in ("edge_time", "node_time", "seed_time") else _numbers
-            given[name] = _ids(value, name, self.num_edges) if name == "exclude" else _each(read, value, name)
+            given[name] = _ids(value, name, self.num_edges) if name == "exclude" else _each(_option, value, name)
         seeds = _ids(seeds, "seeds", self.num_nodes)
         seed = int(torch.randint(2**62, (), generator=generator, device=_CPU))
         return self._ask(method, seeds=seeds, options=given, seed=seed, **arguments)
 
     def _ask(self, method: str, **arguments: Any) -> Message:
-        parts = encode({"method": method, "fingerprint": self._fingerprint, **arguments})
-        self.limits.check("max_request_bytes", sum(map(len, parts)), "bytes")
-        return self._retrying(partial(self._get, flight.Ticket(b"".join(part.data for part in parts))))
+        request = as_bytes({"method": method, "fingerprint": self._fingerprint, **arguments})
+        self.limits.check("max_request_bytes", len(request), "bytes")
+        return self._retrying(partial(self._get, flight.Ticket(request)))
 
     def _get(self, ticket: Any, options: Any) -> Message:
         return decode(
@@ -284,13 +287,15 @@ def _ids(given: ArrayLike, name: str, count: int | Mapping[Any, int]) -> Any:
     return Ids(ids, count)
 
 
-def _numbers(value: Any, name: str) -> Any:
-    return value if isinstance(value, (str, int, float, Tensor)) else as_tensor(value, name, _CPU, exact=True)
-
-
-def _times(clock: Clock, times: Any, name: str) -> Any:
-    """Read as a local call reads them. A name stays, and stands for numbers, not dates."""
-    if isinstance(times, str):
-        clock.read(0, name)
-        return times
-    return clock.read(times, name)
+def _option(value: Any, name: str) -> Any:
+    """In a form that the server's sampler reads just as it would read `value`."""
+    if isinstance(value, (str, int, float, Tensor)):
+        return value
+    if name.startswith("prob"):
+        return as_tensor(value, name, _CPU, exact=True)
+    array = as_array(value.to_numpy() if hasattr(value, "to_timedelta64") else value, name)
+    if isinstance(value, timedelta) or array.dtype.kind == "m":
+        return array.astype("m8[ns]")
+    if (nanoseconds := as_nanoseconds(array, name)) is not None:
+        return nanoseconds.view("M8[ns]")
+    return array.item() if array.ndim == 0 and "time" not in name else Clock(_CPU).read(value, name)

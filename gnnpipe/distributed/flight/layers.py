@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from gnnpipe.block import Block
-from gnnpipe.distributed.flight.wire import Ids, Message
+from gnnpipe.columns import take_rows
+from gnnpipe.distributed.wire import Ids, Message
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBlock, HeteroGraph, Relation
 from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.sampling.temporal import TemporalBlock
-from gnnpipe.tensors.bytes import take_rows
 
 
 def gather(tables: Mapping[str, Tensor], ids: Tensor) -> dict[str, Tensor]:

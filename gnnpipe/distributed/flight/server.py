@@ -20,8 +20,8 @@ from gnnpipe.distributed.flight.addresses import DEFAULT_PORT, Address
 from gnnpipe.distributed.flight.limits import Limits
 from gnnpipe.distributed.flight.service import Service
 from gnnpipe.distributed.flight.tokens import bearer, publish_token, token_file
-from gnnpipe.distributed.flight.wire import REFUSALS, decode, encode, in_chunks
 from gnnpipe.distributed.graphs import as_cpu_graph
+from gnnpipe.distributed.wire import REFUSALS, as_bytes, decode, encode, in_chunks
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroGraph
 from gnnpipe.storage.folders import Folder, read_manifest, stamp
@@ -151,7 +151,7 @@ class _Endpoint(flight.FlightServerBase):  # type: ignore[misc]
             raise flight.FlightServerError("the only action is 'describe'")
         with self.lock:
             counts = dict(self.counts)
-        return [b"".join(part.data for part in encode(self.service.describe() | {"counts": counts}))]
+        return [as_bytes(self.service.describe() | {"counts": counts})]
 
     def do_get(self, context: Any, ticket: Any) -> Any:
         request, peer = ticket.ticket, context.peer()

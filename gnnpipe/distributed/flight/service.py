@@ -4,7 +4,7 @@ Whatever is per node is a dict by node type here, and whatever is per edge a dic
 one of each, under the key None.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
 from inspect import signature
@@ -12,9 +12,10 @@ from typing import Any
 
 from torch import Generator, Tensor
 
+from gnnpipe.columns import Column, Rows, take_rows
 from gnnpipe.distributed.flight.layers import gather, pack_blocks, pack_typed_blocks
 from gnnpipe.distributed.flight.limits import Limits
-from gnnpipe.distributed.flight.wire import Ids, Message
+from gnnpipe.distributed.wire import Ids, Message
 from gnnpipe.graph import Graph, as_pairs
 from gnnpipe.hetero import Bipartite, HeteroGraph
 from gnnpipe.hetero.names import by_relation, by_type, find_relation
@@ -24,7 +25,7 @@ from gnnpipe.kernels.rows.ragged import row_slices
 from gnnpipe.sampling import labor_blocks, pinsage_blocks, random_walks, sample_blocks, sample_neighbors
 from gnnpipe.sampling.arguments import as_fanout, per_layer
 from gnnpipe.sampling.stores import as_names, named_data, with_named_data
-from gnnpipe.tensors.bytes import dtype_name, row_bytes, take_rows
+from gnnpipe.tensors.bytes import dtype_name, row_bytes
 from gnnpipe.tensors.inputs import as_ids, as_int, check_range
 
 Tables = dict[Any, dict[str, Tensor]]  # by node type or relation, then by name
@@ -67,10 +68,12 @@ class Service:
         for name, homes in (("ndata", self.ndata), ("edata", self.edata)):
             description[name] = self._outward(
                 {
-                    key: {name: [dtype_name(table.dtype), table.shape] for name, table in data.items()}
+                    key: {name: [_kind(table), table.shape] for name, table in data.items()}
                     for key, data in homes.items()
                 }
             )
+        if isinstance(self.graph, HeteroGraph):
+            description["reverse_of"] = self.graph.reverse_of
         return description | {"fingerprint": self.identity, "limits": asdict(self.limits)}
 
     def answer(self, request: Message) -> Message:
@@ -246,7 +249,9 @@ class Service:
         return max(
             (8 if edges.num_edges < 2**31 else 12)
             + 4 * self.is_typed
-            + _width([edges.edge_weight, *edata.get(relation, {}).values()])
+            + sum(
+                _bytes(table) for table in (edges.edge_weight, *edata.get(relation, {}).values()) if table is not None
+            )
             for relation, edges in self.relations.items()
         )
 
@@ -262,9 +267,20 @@ def _chosen(homes: Mapping[Any, Mapping[str, Tensor]], names: Any, what: str) ->
     return {key: {name: data[name] for name in names if name in data} for key, data in homes.items()}
 
 
-def _width(tables: Iterable[Tensor | None]) -> int:
-    return sum(row_bytes(table) for table in tables if table is not None)
+def _kind(table: Column) -> str:
+    return type(table).__name__ if isinstance(table, Rows) else dtype_name(table.dtype)
+
+
+def _bytes(table: Column, ids: Tensor | None = None) -> int:
+    """Of the rows `ids`, or of an average row."""
+    if isinstance(table, Rows):
+        ptr, entry = table.ptr, table.values.element_size()
+    elif table.is_sparse_csr:
+        ptr, entry = table.crow_indices(), table.dtype.itemsize + 8
+    else:
+        return row_bytes(table) * (1 if ids is None else len(ids))
+    return entry * (int(ptr[-1]) // len(ptr) if ids is None else int(row_slices(ptr, ids)[1].sum()))
 
 
 def _size(tables: Tables, ids: Mapping[Any, Tensor]) -> int:
-    return sum(len(part) * _width(tables[key].values()) for key, part in ids.items())
+    return sum(_bytes(table, part) for key, part in ids.items() for table in tables[key].values())

@@ -13,6 +13,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from gnnpipe.columns import is_dense, join_rows, take_rows
+from gnnpipe.distributed.wire import decode, encode
 from gnnpipe.tensors.bytes import from_bytes, row_bytes, to_bytes
 
 
@@ -75,7 +77,9 @@ class Exchange:
         return Questions(self.swap(ids, sent, received).long(), sent, received, [head[2] for head in theirs])
 
     def swap(self, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        """Sends `sent[r]` consecutive rows to each rank `r`, and returns those that come back. Any dtype will do."""
+        """Sends `sent[r]` consecutive rows to each rank `r`, and returns those that come back. Any column will do."""
+        if not is_dense(rows):
+            return self._swap_messages(rows, sent)
         width = row_bytes(rows)
         result = np.empty(sum(received) * width, np.uint8)
         sizes = ([count * width for count in counts] for counts in (received, sent))
@@ -84,7 +88,11 @@ class Exchange:
         return from_bytes(result, rows.dtype, (sum(received), *rows.shape[1:]))
 
     def swap_columns(self, columns: Sequence[Tensor], sent: list[int], received: list[int]) -> list[Tensor]:
-        """`swap` for several tensors with the same rows, in one collective."""
+        """`swap` for several columns with the same rows. The dense ones share one collective."""
+        dense = iter(self._swap_together([column for column in columns if is_dense(column)], sent, received))
+        return [next(dense) if is_dense(column) else self.swap(column, sent, received) for column in columns]
+
+    def _swap_together(self, columns: Sequence[Tensor], sent: list[int], received: list[int]) -> list[Tensor]:
         parts = [to_bytes(piece) for pieces in zip(*(c.split(sent) for c in columns), strict=True) for piece in pieces]
         widths = [row_bytes(column) for column in columns]
         packed = torch.from_numpy(np.concatenate(parts)).view(sum(sent), sum(widths))
@@ -94,6 +102,16 @@ class Exchange:
             from_bytes(torch.cat(pieces[i :: len(columns)]).numpy(), column.dtype, (sum(received), *column.shape[1:]))
             for i, column in enumerate(columns)
         ]
+
+    def _swap_messages(self, rows: Tensor, sent: list[int]) -> Tensor:
+        """For rows of unequal size, whose bytes must be announced first."""
+        shares = torch.arange(sum(sent), device="cpu").split(sent)
+        messages = [np.concatenate(encode({"rows": take_rows(rows, share)})) for share in shares]
+        sizes, each = [len(message) for message in messages], [1] * self.num_ranks
+        coming = self.swap(torch.tensor(sizes, device="cpu"), each, each).tolist()
+        answers = self.swap(torch.from_numpy(np.concatenate(messages)), sizes, coming).split(coming)
+        joined: Tensor = join_rows([decode([answer.numpy()])["rows"] for answer in answers])
+        return joined
 
     def _all_to_all(self, result: Tensor, data: Tensor, received: list[int], sent: list[int]) -> None:
         self.counts["collectives"] += 1

@@ -1,6 +1,7 @@
 """`partition`: a graph's shards, one saved folder per rank."""
 
 import secrets
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -8,13 +9,13 @@ from typing import Any, Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
+from gnnpipe.columns import Column, is_dense, take_rows
 from gnnpipe.distributed.graphs import as_cpu_graph
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, row_slices
 from gnnpipe.storage.arrays import Stream, rows_per_chunk
 from gnnpipe.storage.folders import Folder, new_folder
-from gnnpipe.storage.objects import save
-from gnnpipe.tensors.bytes import take_rows
+from gnnpipe.storage.objects import save_with_progress, size_of
 from gnnpipe.tensors.inputs import as_int
 
 Layout = Literal["replicated", "sharded"]
@@ -52,7 +53,13 @@ class Ownership(NamedTuple):
             yield rows + (((rows >> self.shift) * (self.num_ranks - 1) + rank) << self.shift)
 
 
-def partition(graph: Graph | Tensor | Folder, folder: Folder, num_ranks: int, topology: Layout = "replicated") -> None:
+def partition(
+    graph: Graph | Tensor | Folder,
+    folder: Folder,
+    num_ranks: int,
+    topology: Layout = "replicated",
+    progress: bool = False,
+) -> None:
     """Writes the shards that a `PartitionedStore` opens, in bounded memory. They appear once all are written.
 
     Args:
@@ -60,6 +67,7 @@ def partition(graph: Graph | Tensor | Folder, folder: Folder, num_ranks: int, to
         folder: a new or empty folder. It gets `rank-0`, `rank-1` and so on.
         topology: node data is always split. "replicated" writes all edges once more, to `topology`, for every
             rank to open; "sharded" gives each rank the edges into its own nodes.
+        progress: show how far it is, on standard error.
     """
     num_ranks, folder = as_int(num_ranks, "num_ranks", 1), Path(folder)
     if topology not in TOPOLOGIES:
@@ -75,23 +83,40 @@ def partition(graph: Graph | Tensor | Folder, folder: Folder, num_ranks: int, to
         _check_unused(folder)  # another call may have had its turn first
         if topology == "replicated":
             edges = Graph.from_topology(graph.topology, graph.edge_weight, edata=graph.edata)
-            save({**common, "graph": edges}, draft / "topology")
+            _save({**common, "graph": edges}, draft / "topology", "topology" if progress else None)
         for rank in range(num_ranks):
             shard = _Shard(graph, ownership, rank)
             ndata = {name: shard.per_node(table) for name, table in graph.ndata.items()}
             own_edges = shard.edges() if topology == "sharded" else None
             parts = {"rank": rank, "ndata": ndata, "gdata": graph.gdata, "edges": own_edges}
-            save(common | parts, draft / f"rank-{rank}")
+            _save(common | parts, draft / f"rank-{rank}", f"shard {rank + 1} of {num_ranks}" if progress else None)
         if target != folder:
             for part in list(draft.iterdir()):
                 part.rename(folder / part.name)
 
 
 def _check_unused(folder: Path) -> None:
-    if folder.exists() and not (
-        folder.is_dir() and all(e.name.startswith(".shards.gnnpipe.") for e in folder.iterdir())
-    ):
+    leftover = ".shards.gnnpipe."
+    if folder.exists() and not (folder.is_dir() and all(entry.name.startswith(leftover) for entry in folder.iterdir())):
         raise FileExistsError(f"{folder} exists and is left as it is; partition into a new or empty folder")
+
+
+def _save(part: object, folder: Path, title: str | None) -> None:
+    done, total = 0, size_of(part)
+
+    def advance(num_bytes: int) -> None:
+        nonlocal done
+        done += num_bytes
+        if title and num_bytes:
+            line = f"\r{title}: {100 * done // total}% of {total / 1e6:,.0f} MB"
+            print(line, end="\n" * (done == total), file=sys.stderr, flush=True)
+
+    save_with_progress(part, folder, advance)
+
+
+def _gathered(column: Column, steps: Iterator[Tensor]) -> Column:
+    """Rows of unequal size are no stream, so one rank's share of them is in memory."""
+    return take_rows(column, torch.cat([torch.arange(0, device="cpu"), *steps]))
 
 
 class _Shard:
@@ -100,7 +125,9 @@ class _Shard:
     def __init__(self, graph: Graph, ownership: Ownership, rank: int) -> None:
         self.graph, self.ownership, self.rank = graph, ownership, rank
 
-    def per_node(self, table: Tensor) -> Stream:
+    def per_node(self, table: Tensor) -> Stream | Column:
+        if not is_dense(table):
+            return _gathered(table, self.ownership.nodes(self.rank, _IDS_PER_STEP))
         steps = self.ownership.nodes(self.rank, min(rows_per_chunk(table), _IDS_PER_STEP))
         shape = (self.ownership.count(self.rank), *table.shape[1:])
         return Stream(table.dtype, shape, (take_rows(table, nodes) for nodes in steps))
@@ -110,7 +137,9 @@ class _Shard:
         graph, whole = self.graph, self.graph.topology
         total = sum(int(degree.sum()) for _, degree in self._rows())
 
-        def per_edge(table: Tensor) -> Stream:
+        def per_edge(table: Tensor) -> Stream | Column:
+            if not is_dense(table):
+                return _gathered(table, map(whole.ids_at, self._positions(_IDS_PER_STEP)))
             steps = self._positions(min(rows_per_chunk(table), _IDS_PER_STEP))
             chunks = (take_rows(table, whole.ids_at(positions)) for positions in steps)
             return Stream(table.dtype, (total, *table.shape[1:]), chunks)

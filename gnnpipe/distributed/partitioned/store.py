@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Generator, Tensor
 
 from gnnpipe.block import Block, Neighbors
+from gnnpipe.columns import is_dense, take_rows
 from gnnpipe.distributed.partitioned.exchange import Exchange, Questions
 from gnnpipe.distributed.partitioned.shards import Ownership
 from gnnpipe.graph import Graph
@@ -22,7 +23,6 @@ from gnnpipe.sampling.neighbors import to_block
 from gnnpipe.sampling.stores import named_data, store_seeds, with_named_data
 from gnnpipe.storage.folders import Folder
 from gnnpipe.storage.objects import load
-from gnnpipe.tensors.bytes import take_rows
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_tensor, check_range
 
 _CPU = torch.device("cpu")
@@ -100,7 +100,7 @@ class PartitionedStore:
         fanouts = as_fanouts(fanouts, replace)
         check_generator(generator, _CPU)
         weights = None if prob is None else named_data(self._edges["edata"], prob, "prob")
-        if weights is not None and (weights.dim() != 1 or weights.is_complex()):
+        if weights is not None and (not is_dense(weights) or weights.dim() != 1 or weights.is_complex()):
             raise ValueError(f"prob names {prob!r}, which does not hold one real number per edge")
         if exclude is not None:
             exclude = as_ids(exclude, "exclude", _CPU, mask_of=self.num_edges)

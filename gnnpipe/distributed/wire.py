@@ -1,4 +1,4 @@
-"""The graph service's messages: JSON that describes its tensors, then their bytes. Nothing is pickled.
+"""Messages between processes: JSON that describes its tensors, then their bytes. Nothing is pickled.
 
 A message is `GNP2`, the JSON's length in four bytes, the JSON, and each tensor in the order that the
 JSON names them. Every part is padded to a multiple of 8 bytes.
@@ -7,7 +7,7 @@ JSON names them. Every part is padded to a multiple of 8 bytes.
 import json
 import math
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpipe.columns import Ragged, Rows, Strings
+from gnnpipe.sparse import make_csr
 from gnnpipe.tensors.bytes import count_bytes, dtype_name, from_bytes, named_dtype, to_bytes
 from gnnpipe.tensors.mapping import Array
+from gnnpipe.topology import Topology
 
 _MAGIC = b"GNP2"
 _PREFIX = struct.Struct("<4sI")
@@ -31,6 +34,14 @@ Message = dict[str, Any]
 
 REFUSALS = {kind.__name__: kind for kind in (ValueError, TypeError, IndexError)}
 
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    "__dict__": lambda *items: {tuple(key) if isinstance(key, list) else key: item for key, item in items},
+    "__Strings__": Strings.from_parts,
+    "__Ragged__": Ragged.from_parts,
+    "__times__": lambda dtype, ticks: ticks.numpy().astype(dtype),
+    "__csr__": lambda indptr, indices, values, width: make_csr(Topology(indptr, indices, None, width), values),
+}
+
 
 @dataclass
 class Ids:
@@ -41,7 +52,7 @@ class Ids:
 
 
 def encode(message: Message) -> list[Array]:
-    """The parts, as bytes, of a dict that holds JSON's types, dicts with other keys, tensors and `Ids`."""
+    """The parts, as bytes, of a dict that holds JSON's types, dicts with other keys, columns, NumPy times and `Ids`."""
     parts: list[Array] = []
 
     def describe(value: Any) -> Any:
@@ -51,6 +62,12 @@ def encode(message: Message) -> list[Array]:
             name, dtype = ("ids", np.int32) if value.bound < 2**31 else ("int64", np.int64)
             parts.append(np.ascontiguousarray(value.values.numpy(), dtype).view(np.uint8))
             return {"__tensor__": [name, value.values.shape]}
+        if isinstance(value, Rows):
+            return {f"__{type(value).__name__}__": describe([value.ptr, value.values, value.shapes])}
+        if isinstance(value, np.ndarray):  # of dates or durations
+            return {"__times__": [value.dtype.str, describe(torch.from_numpy(value.astype(np.int64)))]}
+        if isinstance(value, Tensor) and value.is_sparse_csr:
+            return {"__csr__": describe([value.crow_indices(), value.col_indices(), value.values(), value.shape[1]])}
         if isinstance(value, Tensor):
             parts.append(to_bytes(value))
             return {"__tensor__": [dtype_name(value.dtype), value.shape]}
@@ -65,6 +82,10 @@ def encode(message: Message) -> list[Array]:
     text = json.dumps(describe(message), separators=(",", ":")).encode()
     head = np.frombuffer(_PREFIX.pack(_MAGIC, len(text)) + text, np.uint8)
     return [piece for part in (head, *parts) for piece in (part, _PADDING[: -len(part) % 8]) if len(piece)]
+
+
+def as_bytes(message: Message) -> bytes:
+    return b"".join(part.data for part in encode(message))
 
 
 def in_chunks(parts: Iterable[Array]) -> Iterator[Array]:
@@ -91,7 +112,7 @@ def decode(chunks: Iterable[Any], max_bytes: float = math.inf) -> Message:
         raise ValueError(f"it must start with {_MAGIC!r} and at most {_MAX_JSON} bytes of JSON")
     try:
         message = json.loads(reader.read(length).tobytes(), object_hook=reader.value)
-    except (TypeError, RuntimeError) as error:
+    except (TypeError, AttributeError, IndexError, RuntimeError) as error:
         raise ValueError(f"its JSON is wrong: {error!s:.200}") from None
     if not isinstance(message, dict) or len(reader.chunk) or next(reader.chunks, None) is not None:
         raise ValueError("it must be one JSON object, followed by its tensors and nothing else")
@@ -103,10 +124,9 @@ class _Reader:
         self.chunks, self.chunk, self.allowance = iter(chunks), _PADDING[:0], max_bytes
 
     def value(self, entry: Message) -> Any:
-        if "__dict__" in entry:
-            return {tuple(key) if isinstance(key, list) else key: item for key, item in entry["__dict__"]}
         if "__tensor__" not in entry:
-            return entry
+            kind = next(iter(entry), "")
+            return _BUILDERS[kind](*entry[kind]) if kind in _BUILDERS else entry
         name, shape = entry["__tensor__"]
         if name == "ids":
             return torch.from_numpy(self.read(count_bytes(torch.int32, shape), widen=True))
