@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.batching.graphs import Batch
+from gnnpipe.columns import Column, blank_rows, join_rows
 from gnnpipe.tensors.inputs import as_int, as_tensor, check_rows
 from gnnpipe.topology import Topology
 
@@ -44,7 +45,7 @@ def pad(graphs: Batch, *, num_nodes: int, num_edges: int, num_graphs: int) -> Ba
 
     Its graphs come first and keep their ids. One more graph holds the added nodes, with the added edges as self
     loops, and the graphs after that are empty. So leave room for one more graph and one more node than any batch has.
-    Added data and weights are zeros, and "is_real" in `ndata`, `edata` and `gdata` is False there.
+    Added data and weights are zeros or empty, and "is_real" in `ndata`, `edata` and `gdata` is False there.
 
     >>> from gnnpipe import Graph, batch
     >>> padded = pad(batch([Graph.from_edges([0], [1])]), num_nodes=4, num_edges=3, num_graphs=3)
@@ -69,9 +70,9 @@ def pad(graphs: Batch, *, num_nodes: int, num_edges: int, num_graphs: int) -> Ba
     )
     return Batch(
         topology,
-        None if weight is None else _extended(weight, edges),
-        _extended(graphs.node_ptr, extra, topology.num_dst),
-        _extended(graphs.edge_ptr, extra, topology.num_edges),
+        None if weight is None else join_rows([weight, blank_rows(weight, edges)]),
+        torch.constant_pad_nd(graphs.node_ptr, [0, extra], topology.num_dst),
+        torch.constant_pad_nd(graphs.edge_ptr, [0, extra], topology.num_edges),
         _padded_data(graphs.ndata, "ndata", real.num_dst, nodes, device),
         _padded_data(graphs.edata, "edata", real.num_edges, edges, device),
         _padded_data(graphs.gdata, "gdata", graphs.num_graphs, extra, device),
@@ -97,16 +98,9 @@ def _room(wanted: int, what: str, count: int, needs_one: bool) -> int:
 
 
 def _padded_data(
-    data: Mapping[str, Tensor], name: str, rows: int, room: int, device: torch.device
-) -> dict[str, Tensor]:
+    data: Mapping[str, Column], name: str, rows: int, room: int, device: torch.device
+) -> dict[str, Column]:
     is_real = data["is_real"] if "is_real" in data else torch.ones(rows, dtype=torch.bool, device=device)
     if getattr(is_real, "dtype", None) != torch.bool:
         raise ValueError(f"{name}['is_real'] is where pad keeps its mask, but holds other data; rename those")
-    return {key: _extended(column, room) for key, column in {**data, "is_real": is_real}.items()}
-
-
-def _extended(data: Tensor, room: int, fill: int = 0) -> Tensor:
-    longer = data.new_empty((data.shape[0] + room, *data.shape[1:]))
-    longer[: data.shape[0]] = data
-    longer[data.shape[0] :] = fill
-    return longer
+    return {key: join_rows([column, blank_rows(column, room)]) for key, column in {**data, "is_real": is_real}.items()}

@@ -59,6 +59,14 @@ def test_masks_survive_saving_and_padding_again(tmp_path):
         assert pad(copy, num_nodes=7, num_edges=4, num_graphs=4).gdata["is_real"].tolist() == [True, True, False, False]
 
 
+def test_strings_and_sparse_features():
+    graphs = pair()
+    graphs.gdata["name"], graphs.ndata["words"] = ["ab", "c"], torch.eye(5).to_sparse()
+    padded = pad(graphs, num_nodes=7, num_edges=3, num_graphs=3)
+    assert padded.gdata["name"].tolist() == ["ab", "c", ""]
+    assert padded.ndata["words"].to_dense().equal(torch.eye(7, 5))
+
+
 def test_a_full_batch_needs_no_room():
     assert pad(pair(), num_nodes=5, num_edges=3, num_graphs=2).ndata["is_real"].all()
 
