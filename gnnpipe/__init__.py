@@ -1,15 +1,19 @@
 """The data pipeline for graph neural networks, in pure PyTorch."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gnnpipe import datasets, distributed, interop, sampling, scripting, transforms
 from gnnpipe.aggregation import aggregate
 from gnnpipe.batching.collation import collate
 from gnnpipe.batching.graphs import Batch, batch, unbatch
+from gnnpipe.batching.padding import pad, pad_rows
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
 from gnnpipe.loading import GraphLoader, LinkLoader, NodeLoader, infer_layerwise, split_edges
+from gnnpipe.loading.links import splitting
+from gnnpipe.messages import aggregate_edges, edge_softmax
 from gnnpipe.sampling import sample_blocks, sample_neighbors, to_block
 from gnnpipe.scripting import NeighborSampler
 from gnnpipe.storage.objects import load, save
@@ -26,13 +30,17 @@ __all__ = [
     "Neighbors",
     "NodeLoader",
     "aggregate",
+    "aggregate_edges",
     "batch",
     "collate",
     "datasets",
     "distributed",
+    "edge_softmax",
     "infer_layerwise",
     "interop",
     "load",
+    "pad",
+    "pad_rows",
     "sample_blocks",
     "sample_neighbors",
     "sampling",
@@ -43,6 +51,9 @@ __all__ = [
     "transforms",
     "unbatch",
 ]
+
+# Where saved pickles look for `NeighborSampler` and `EdgeSplit`.
+sys.modules.update({"gnnpipe.sampling.module": scripting.module, "gnnpipe.loading.splitting": splitting})
 
 if TYPE_CHECKING:
     from gnnpipe.distributed import connect as connect

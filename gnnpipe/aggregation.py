@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
+from gnnpipe.block import Block
+from gnnpipe.kernels.compiler import scripted_as
 from gnnpipe.kernels.rows.reduction import as_table, dot_pairs, from_table, max_rows, reduce_rows, sum_rows
 from gnnpipe.sparse import make_csr
 from gnnpipe.tensors.inputs import as_tensor, check_rows
@@ -29,6 +31,7 @@ class CompressedEdges(Protocol):
 AnyEdges = Adjacency | Tensor | CompressedEdges
 
 
+@scripted_as("aggregate")
 def aggregate(graph: AnyEdges, x: Tensor, reduce: Reduce = "sum", weight: Tensor | None = None) -> Tensor:
     """The sum, mean or max of `weight * x[src]` over each destination's edges, in the dtype of `x`.
 
@@ -43,7 +46,7 @@ def aggregate(graph: AnyEdges, x: Tensor, reduce: Reduce = "sum", weight: Tensor
     [6.0, 0.0]
     """
     check_reduce(reduce)
-    edges = as_edges(graph)
+    edges = graph.in_any_order() if weight is None and isinstance(graph, Block) else as_edges(graph)
     x = as_float_rows(x, "x", edges.num_src, "source nodes", edges.device)
     weight = edges.edge_weight if weight is None else _as_head_weights(weight, edges, x)
     topology = edges.topology

@@ -1,13 +1,20 @@
 """One sampled layer, before and after compaction."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
+from gnnpipe.columns import Column, take_rows
+from gnnpipe.draw import Draw
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values
+from gnnpipe.tensors.lazy import derived
+from gnnpipe.tensors.writes import write_count
 from gnnpipe.topology import Topology
+
+AnyBlock = TypeVar("AnyBlock", bound="Block")
 
 
 class Neighbors(NamedTuple):
@@ -22,8 +29,14 @@ class Neighbors(NamedTuple):
 class Block(Adjacency):
     """The edges of one model layer, from `src_nodes` to `dst_nodes`, in local ids.
 
-    `edge_index`, `edge_ids`, `weight` and `edata` are all in the order of `adj`'s entries.
+    `edge_index`, `edge_ids`, `weight` and `edata` are all in the order of `adj`'s entries. A sampler's block sorts
+    its rows when one of those is first read. `aggregate` reads none of them.
     """
+
+    _draw: Draw | None = None  # None if the rows came sorted
+    _degrees: Tensor | None = None
+    _handed_out: tuple[tuple[Tensor, int], ...] = ()  # what was made from the draw, with its count of writes then
+    _has_own_weight = False  # `_weight` has been read or set, and so rules over the draw's
 
     def __init__(
         self,
@@ -33,45 +46,175 @@ class Block(Adjacency):
         dst_nodes: Tensor,  # [num_dst] int64, global ids
         edge_ids: Tensor,  # [num_edges] int64
         weight: Tensor | None = None,  # [num_edges]
-        graph_edata: Mapping[str, Tensor] | None = None,  # the whole graph's, gathered on first use
+        graph_edata: Mapping[str, Column] | None = None,  # the whole graph's, gathered on first use
     ) -> None:
-        self.topology = Topology(indptr, indices, None, src_nodes.shape[0])
-        self._weight = weight
-        self.src_nodes = src_nodes
-        self.dst_nodes = dst_nodes
-        self.edge_ids = edge_ids
-        self._edata: dict[str, Tensor] = {}
+        self._rows = Topology(indptr, indices, None, src_nodes.shape[0])
+        self._given_ids, self._weight = edge_ids, weight
+        self._fill(src_nodes, dst_nodes, graph_edata)
+
+    @classmethod
+    def drawn(
+        cls: type[AnyBlock],
+        draw: Draw,
+        src_nodes: Tensor,
+        dst_nodes: Tensor,
+        degrees: Tensor | None,
+        graph_edata: Mapping[str, Column] | None,
+    ) -> AnyBlock:
+        block = cls.__new__(cls)
+        block._draw, block._rows, block._degrees = draw, draw.topology, degrees
+        block._fill(src_nodes, dst_nodes, graph_edata)
+        return block
+
+    def _fill(self, src_nodes: Tensor, dst_nodes: Tensor, graph_edata: Mapping[str, Column] | None) -> None:
+        self.src_nodes, self.dst_nodes = src_nodes, dst_nodes
+        self._edata: dict[str, Column] = {}
         self._ungathered = dict(graph_edata) if graph_edata else {}
         # Whether a gradient flows must not depend on who happens to read it first.
         if graph_edata and any(data.requires_grad for data in graph_edata.values()):
-            self._gather()
+            self._edata, self._ungathered = self._gather(), {}
+
+    @property
+    def num_src(self) -> int:
+        return self._rows.num_src
+
+    @property
+    def num_dst(self) -> int:
+        return self._rows.num_dst
+
+    @property
+    def num_edges(self) -> int:
+        return self._rows.num_edges
+
+    @property
+    def device(self) -> torch.device:
+        return self._rows.indices.device
+
+    @property
+    def degrees(self) -> Tensor | None:
+        """[num_dst] int64: how many edges each destination had to draw from. None unless all were equally likely."""
+        return None if self._degrees is None else self._degrees[: self.num_dst].to(torch.int64, copy=True)
+
+    @degrees.setter
+    def degrees(self, degrees: Tensor | None) -> None:
+        self._degrees = degrees
+
+    # Each lazy field has a property in front, as torch 2.3 compiles no other descriptor.
 
     @property
     def indptr(self) -> Tensor:
-        return self.topology.indptr
+        """[num_dst + 1] int64."""
+        if self._draw is None:
+            return self._rows.indptr
+        return self._widen() if torch.compiler.is_compiling() else self._wide_indptr
 
     @property
     def indices(self) -> Tensor:
+        """[num_edges] int64, into `src_nodes`, sorted within each row."""
         return self.topology.indices
 
     @property
-    def edata(self) -> dict[str, Tensor]:
-        """The graph's edge data for this block's edges."""
-        if self._ungathered:
-            if torch.compiler.is_compiling():
-                return {key: data.index_select(0, self.edge_ids) for key, data in self._ungathered.items()}
-            with torch.inference_mode(self.edge_ids.is_inference()):
-                self._gather()
-        return self._edata
+    def topology(self) -> Topology:  # type: ignore[override]
+        if self._draw is None:
+            return self._rows
+        return self._sort() if torch.compiler.is_compiling() else self._sorted
 
-    def _gather(self) -> None:
-        self._edata.update({key: data.index_select(0, self.edge_ids) for key, data in self._ungathered.items()})
-        self._ungathered = {}
+    @property
+    def edge_ids(self) -> Tensor:
+        """[num_edges] int64: ids in the graph."""
+        if self._draw is None:
+            return self._given_ids
+        return self._look_up() if torch.compiler.is_compiling() else self._sorted_ids
+
+    @edge_ids.setter
+    def edge_ids(self, edge_ids: ArrayLike) -> None:
+        ids = as_edge_values(edge_ids, "edge_ids", self.num_edges, self.device)
+        self._edata, self._ungathered = self.edata, {}
+        self._rows, self._weight, self._given_ids, self._draw = self.topology, self._weight, ids, None
+
+    @property
+    def edata(self) -> dict[str, Column]:
+        """The graph's edge data for this block's edges."""
+        if not self._ungathered:
+            return self._edata
+        return self._gather() if torch.compiler.is_compiling() else self._gathered
+
+    @property
+    def _weight(self) -> Tensor | None:  # type: ignore[override]
+        if self._has_own_weight or self._draw is None:
+            return self._own_weight
+        if self._draw._weight is None:
+            return None
+        return self._sort_weights() if torch.compiler.is_compiling() else self._sorted_weights
+
+    @_weight.setter
+    def _weight(self, weight: Tensor | None) -> None:
+        self._own_weight, self._has_own_weight = weight, True
+
+    def _widen(self) -> Tensor:
+        return self._hand_out(self._rows.indptr.to(torch.int64, copy=True))
+
+    def _sort(self) -> Topology:
+        assert self._draw is not None
+        return Topology(self.indptr, self._hand_out(self._draw.sorted_columns()), None, self.num_src)
+
+    def _look_up(self) -> Tensor:
+        assert self._draw is not None
+        return self._hand_out(self._draw.sorted_ids())
+
+    def _sort_weights(self) -> Tensor:
+        assert self._draw is not None
+        assert self._draw._weight is not None
+        with torch.enable_grad():  # the graph's were gathered in the mode of the call, not that of the first reader
+            weight = self._draw._weight.index_select(0, self._draw.order())
+        if not torch.compiler.is_compiling():
+            self._weight = weight
+        return weight
+
+    def _gather(self) -> dict[str, Column]:
+        return {key: take_rows(data, self.edge_ids) for key, data in self._ungathered.items()} | self._edata
+
+    _wide_indptr, _sorted, _sorted_ids = derived(_widen), derived(_sort), derived(_look_up)
+    _sorted_weights, _gathered = derived(_sort_weights), derived(_gather)
+
+    def _hand_out(self, tensor: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling():
+            self._handed_out += ((tensor, write_count(tensor)),)
+        return tensor
+
+    def in_any_order(self) -> Adjacency:
+        """Always the order drawn, so that a sum does not depend on what has been read. A write overrules that."""
+        draw = self._draw
+        if draw is None or (
+            not torch.compiler.is_compiling() and any(write_count(t) != n for t, n in self._handed_out)
+        ):
+            return self
+        if self._loans is None and not self._has_own_weight:
+            return draw
+        weight = self.edge_weight
+        if weight is None:
+            return draw if draw._weight is None else Adjacency(draw.topology, None)
+        return Adjacency(draw.topology, torch.empty_like(weight).index_copy(0, draw.order().long(), weight))
 
     def __getstate__(self) -> dict[str, Any]:
-        # A block that travels takes its own rows along, not the whole graph's.
-        edata = dict(self.edata)
-        return {**super().__getstate__(), "_edata": edata}
+        # A block that travels takes its own rows of edge data along, not the whole graph's.
+        edges, draw = self.in_any_order(), self._draw
+        state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        state |= {"topology": edges.topology, "edge_weight": edges.edge_weight, "_edata": dict(self.edata)}
+        if draw is None or edges is self:
+            return state | {"edge_ids": self.edge_ids, "degrees": self._degrees}
+        return state | {"drawn_ids": draw.drawn_ids(), "degrees": self._degrees}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        rows, weight = state.pop("topology"), state.pop("edge_weight")
+        self._rows, self._degrees, self._ungathered = rows, state.pop("degrees", None), {}
+        if "drawn_ids" in state:
+            self._draw = Draw(rows.indptr, rows.indices, rows.num_src, state.pop("drawn_ids"), None)
+            self._draw._weight = weight
+        else:
+            self._given_ids, self._weight = state.pop("edge_ids"), weight
+        vars(self).update(state)
 
     def __repr__(self) -> str:
         return f"Block(num_dst={self.num_dst}, num_src={self.num_src}, num_edges={self.num_edges})"

@@ -20,8 +20,6 @@ def opened(request):
     """Of an object that was pickled before, or after, its lazy fields were read."""
 
     def load(name):
-        if name in ("sampler", "edge-split"):
-            pytest.xfail("the module that its pickle names has moved")
         return pickle.loads((FOLDER / f"{name}.{request.param}.pickle").read_bytes())
 
     return load

@@ -1,6 +1,6 @@
 """One sampled layer of a heterogeneous graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from gnnpipe.block import Block
+from gnnpipe.draw import Draw
 from gnnpipe.hetero.names import Relation, find_relation, has_relation
-from gnnpipe.kernels.rows.ragged import ramps
+from gnnpipe.kernels.rows.ragged import pointers, ramps
 from gnnpipe.record import Record
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import read_only
@@ -28,6 +29,18 @@ class TypedEdges(NamedTuple):
     edge_ids: Tensor  # within the relation
 
 
+class TypedRows(NamedTuple):
+    """Where each relation lies in a layer's one `Draw`. Relations take turns."""
+
+    places: dict[Relation, int]  # each one's turn
+    row_bounds: list[int]  # [num_relations + 1] the rows of each
+    edge_bounds: list[int]  # [num_relations + 1] the edges of each
+    first_ids: Sequence[int]  # the edge id from which each counts its own
+    row_dst: Tensor | None  # [num_rows] int64, rising within a relation; None if each has all its destinations
+    degrees: Tensor | None  # [num_rows]
+    uneven: Collection[Relation]  # those whose edges were not all equally likely
+
+
 class HeteroBlock(Record):
     """A `Block` for every relation, over `src_nodes` and `dst_nodes` that are dicts with every node type.
 
@@ -37,27 +50,44 @@ class HeteroBlock(Record):
 
     def __init__(
         self,
-        places: dict[Relation, int],  # each relation's turn in the tensors below
-        row_bounds: list[int],  # [num_relations + 1] the rows of each
-        edge_bounds: list[int],  # [num_relations + 1] the edges of each
-        row_dst: Tensor | None,  # [num_rows] int64, rising within a relation; None if each has all its destinations
-        row_ptr: Tensor,  # [num_rows + 1] int64
-        indices: Tensor,  # [num_edges] int64, into src_nodes of the edge's type, sorted within each row
-        edge_ids: Tensor,  # [num_edges] int64, each within its relation
+        draw: Draw,  # its columns are into src_nodes of each edge's type
+        rows: TypedRows,
         src_nodes: dict[str, Tensor],
         dst_nodes: dict[str, Tensor],
         src_seed: dict[str, Tensor] | None,  # in temporal sampling, the seed that each node was sampled for
         dst_seed: dict[str, Tensor] | None,
-        weights: dict[Relation, Tensor],  # of the sampled edges, for weighted relations
+        weights: dict[Relation, Tensor],  # of the edges as drawn, for weighted relations
         graph_edata: Mapping[Relation, Mapping[str, Tensor]],  # the whole graph's, gathered on first use
     ) -> None:
-        self._places, self._row_bounds, self._edge_bounds = places, row_bounds, edge_bounds
-        self._row_dst, self._row_ptr, self._indices, self._edge_ids = row_dst, row_ptr, indices, edge_ids
+        self._draw, self._rows = draw, rows
         self.src_nodes, self.dst_nodes = src_nodes, dst_nodes
         self.src_seed, self.dst_seed = src_seed, dst_seed
         self._weights, self._ungathered = weights, graph_edata
         self._edata: dict[Relation, dict[str, Tensor]] = {}
-        self._blocks: dict[Relation, Block] = {}
+
+    @staticmethod
+    def from_blocks(
+        blocks: Mapping[Relation, Block],
+        src_nodes: dict[str, Tensor],
+        dst_nodes: dict[str, Tensor],
+        src_seed: dict[str, Tensor] | None = None,
+        dst_seed: dict[str, Tensor] | None = None,
+    ) -> "HeteroBlock":
+        """The layer of a block per relation, each from all sources of one type to all destinations of another."""
+        parts = blocks.values()
+        indptr = pointers(torch.cat([block.indptr.diff() for block in parts]))
+        columns, ids = torch.cat([block.indices for block in parts]), torch.cat([block.edge_ids for block in parts])
+        row_bounds = [0, *accumulate(block.num_dst for block in parts)]
+        edge_bounds = [0, *accumulate(block.num_edges for block in parts)]
+        places = {relation: place for place, relation in enumerate(blocks)}
+        degrees = [torch.zeros_like(block.dst_nodes) if block.degrees is None else block.degrees for block in parts]
+        uneven = {relation for relation, block in blocks.items() if block.degrees is None}
+        rows = TypedRows(places, row_bounds, edge_bounds, [0] * len(places), None, torch.cat(degrees), uneven)
+        weights = {key: block.edge_weight for key, block in blocks.items() if block.edge_weight is not None}
+        draw = Draw(indptr, columns, max(map(len, src_nodes.values())), ids, None)
+        layer = HeteroBlock(draw, rows, src_nodes, dst_nodes, src_seed, dst_seed, weights, {})
+        layer._edata = {relation: dict(block.edata) for relation, block in blocks.items()}
+        return layer
 
     @property
     def num_src(self) -> dict[str, int]:
@@ -69,84 +99,102 @@ class HeteroBlock(Record):
 
     @property
     def num_edges(self) -> dict[Relation, int]:
-        bounds = self._edge_bounds
-        return read_only({relation: bounds[place + 1] - bounds[place] for relation, place in self._places.items()})
+        places, bounds = self._rows.places, self._rows.edge_bounds
+        return read_only({relation: bounds[place + 1] - bounds[place] for relation, place in places.items()})
 
     @property
     def device(self) -> torch.device:
-        return self._indices.device
+        return self._draw.device
 
     @property
     def relations(self) -> dict[Relation, Block]:
-        return read_only({relation: self._blocks.get(relation) or self[relation] for relation in self._places})
+        return read_only(self._cut_all() if torch.compiler.is_compiling() else self._blocks)
 
     def __getitem__(self, relation: Relation | str) -> Block:
         """A relation's block, by its three parts or by a middle name that no other has."""
-        relation = find_relation(relation, self._places, "the index")
-        if relation not in self._blocks:
-            if torch.compiler.is_compiling():
-                return self._cut([relation])[relation]
-            size = max(_POINTERS_AT_ONCE // (max(self.num_dst.values()) + 1), 1)
-            first = self._places[relation] // size * size
-            with torch.inference_mode(self._indices.is_inference()):
-                self._blocks.update(self._cut(self._in_turn[first : first + size]))
-        return self._blocks[relation]
+        relation = find_relation(relation, self._rows.places, "the index")
+        return (self._cut([relation]) if torch.compiler.is_compiling() else self._blocks)[relation]
 
     def __contains__(self, relation: object) -> bool:
-        return has_relation(relation, self._places)
+        return has_relation(relation, self._rows.places)
 
     def __iter__(self) -> Iterator[Relation]:
-        return iter(self._places)
+        return iter(self._rows.places)
 
-    @derived
-    def _in_turn(self) -> list[Relation]:
-        return sorted(self._places, key=self._places.__getitem__)
+    def _cut_all(self) -> dict[Relation, Block]:
+        places = self._rows.places
+        by_turn = {place: relation for relation, place in places.items()}
+        size = max(_POINTERS_AT_ONCE // (max(self.num_dst.values()) + 1), 1)
+        blocks: dict[Relation, Block] = {}
+        for first in range(0, len(places), size):
+            with torch.enable_grad():  # whether edge data get a gradient must not depend on who reads first
+                blocks.update(self._cut([by_turn[place] for place in range(first, min(first + size, len(places)))]))
+        return {relation: blocks[relation] for relation in places}
+
+    _blocks = derived(_cut_all)
 
     def _cut(self, relations: list[Relation]) -> dict[Relation, Block]:
         """The blocks of relations that lie side by side. Those without rows share their empty tensors."""
-        first, bounds = self._places[relations[0]], self._row_bounds
+        layout, columns, num_dst = self._rows, self._draw.topology.indices, self.num_dst
+        first, bounds = layout.places[relations[0]], layout.row_bounds
         end = first + len(relations)
         filled = [place for place in range(first, end) if bounds[place] < bounds[place + 1]]
-        rows, edges = ([each[place] for place in [*filled, end]] for each in (bounds, self._edge_bounds))
-        num_dst, counts = self.num_dst, [edges[i + 1] - edges[i] for i in range(len(filled))]
-        parts = zip(
-            self._pointers([num_dst[relations[place - first][2]] + 1 for place in filled], rows, edges),
-            self._indices[edges[0] : edges[-1]].split_with_sizes(counts),
-            self._edge_ids[edges[0] : edges[-1]].split_with_sizes(counts),
-            strict=True,
-        )
-        cut, empty = dict(zip(filled, parts, strict=True)), {}
+        rows, edges = ([each[place] for place in [*filled, end]] for each in (bounds, layout.edge_bounds))
+        pointers, degrees = self._pointers([num_dst[relations[place - first][2]] + 1 for place in filled], rows, edges)
+        pieces = columns[edges[0] : edges[-1]].split_with_sizes([edges[i + 1] - edges[i] for i in range(len(filled))])
+        cut, empty = {place: i for i, place in enumerate(filled)}, {}
         if len(filled) < len(relations):
-            nothing = self._indices.new_empty(0)
-            empty = {key: (nothing.new_zeros(count + 1), nothing, nothing) for key, count in num_dst.items()}
-        src, dst, blocks, weights, edata = self.src_nodes, self.dst_nodes, {}, self._weights, self._ungathered
+            nothing = columns[:0].long()
+            empty = {key: nothing.new_zeros(count + 1) for key, count in num_dst.items()}
+        blocks = {}
         for place, key in enumerate(relations, first):
-            indptr, indices, edge_ids = cut.get(place) or empty[key[2]]
-            blocks[key] = Block(indptr, indices, src[key[0]], dst[key[2]], edge_ids, weights.get(key), edata.get(key))
-        for key in [key for key in relations if key in self._edata] if self._edata else []:
-            blocks[key].edata.update(self._edata[key])
+            src, dst, edata = self.src_nodes[key[0]], self.dst_nodes[key[2]], self._ungathered.get(key)
+            if place in cut:
+                i = cut[place]
+                part = self._draw.part(pointers[i], pieces[i], src.shape[0], edges[i], layout.first_ids[place])
+                part._weight = self._weights.get(key)
+                block = Block.drawn(part, src, dst, None if key in layout.uneven else degrees[i], edata)
+            else:
+                block = Block(empty[key[2]], nothing, src, dst, nothing, self._weights.get(key), edata)
+                block._degrees = None if key in layout.uneven else empty[key[2]]
+            if key in self._edata:
+                block._edata.update(self._edata[key])
+            blocks[key] = block
         return blocks
 
-    def _pointers(self, lengths: list[int], rows: list[int], edges: list[int]) -> Sequence[Tensor]:
-        if self._row_dst is None or not lengths:
-            return [self._row_ptr[rows[i] : rows[i + 1] + 1] - edges[i] for i in range(len(lengths))]
+    def _pointers(
+        self, lengths: list[int], rows: list[int], edges: list[int]
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor | None]]:
+        """Each relation's row pointers, and its degrees, which may have one entry to spare."""
+        row_ptr, row_dst, degrees = self._draw.topology.indptr, self._rows.row_dst, self._rows.degrees
+        count = range(len(lengths))
+        if row_dst is None or not lengths:
+            pointers = [row_ptr[rows[i] : rows[i + 1] + 1] - edges[i] for i in count]
+            return pointers, [None if degrees is None else degrees[rows[i] : rows[i + 1]] for i in count]
         begins, row_bounds, edge_bounds = self._as_tensor([[0, *accumulate(lengths)], rows, edges])
-        ends = _repeat(begins[:-1], row_bounds, rows[-1] - rows[0]).add_(self._row_dst[rows[0] : rows[-1]])
+        ends = _repeat(begins[:-1], row_bounds, rows[-1] - rows[0]).add_(row_dst[rows[0] : rows[-1]])
         # One running sum makes every relation's pointers: where one begins, it takes back the edges before.
-        steps = begins.new_zeros(sum(lengths) + 1).scatter_(0, begins[1:], edge_bounds.diff().neg_())
-        steps[1:].scatter_(0, ends, self._row_ptr[rows[0] : rows[-1] + 1].diff())
-        return torch.split_with_sizes(steps[:-1].cumsum_(0), lengths)
+        steps = row_ptr.new_zeros(sum(lengths) + 1).scatter_(0, begins[1:], edge_bounds.diff().neg_().to(row_ptr.dtype))
+        steps[1:].scatter_(0, ends, row_ptr[rows[0] : rows[-1] + 1].diff())
+        pointers = steps[:-1].cumsum_(0).split_with_sizes(lengths)
+        if degrees is None:
+            return pointers, [None] * len(lengths)
+        spread = degrees.new_zeros(sum(lengths)).scatter_(0, ends, degrees[rows[0] : rows[-1]])
+        return pointers, spread.split_with_sizes(lengths)
 
     def all_edges(self) -> TypedEdges:
         """The edges of every relation in one list, for models that would not loop over hundreds of blocks."""
-        number = {place: i for i, place in enumerate(self._places.values())}
+        layout, draw = self._rows, self._draw
+        number = {place: i for i, place in enumerate(layout.places.values())}
         numbers = [number[place] for place in range(len(number))]
-        relations, row_bounds, edge_bounds = self._as_tensor([[*numbers, 0], self._row_bounds, self._edge_bounds])
-        row_dst, total = self._row_dst, self._edge_bounds[-1]
+        lists = [[*numbers, 0], [*layout.first_ids[: len(numbers)], 0], layout.row_bounds, layout.edge_bounds]
+        relations, first_ids, row_bounds, edge_bounds = self._as_tensor(lists)
+        row_dst, total = layout.row_dst, layout.edge_bounds[-1]
         if row_dst is None:
-            row_dst = ramps(torch.zeros_like(row_bounds[1:]), 1, row_bounds, self._row_bounds[-1])
-        dst = ramps(row_dst, 0, self._row_ptr, total)
-        return TypedEdges(self._indices, dst, _repeat(relations[:-1], edge_bounds, total), self._edge_ids)
+            row_dst = ramps(torch.zeros_like(row_bounds[1:]), 1, row_bounds, layout.row_bounds[-1])
+        dst, turn = ramps(row_dst, 0, draw.topology.indptr, total), _repeat(None, edge_bounds, total)
+        ids = draw.sorted_ids() - first_ids.index_select(0, turn)
+        return TypedEdges(draw.sorted_columns().clone(), dst, relations.index_select(0, turn), ids)
 
     def _as_tensor(self, lists: list[list[int]]) -> Tensor:
         if torch.compiler.is_compiling():
@@ -155,18 +203,40 @@ class HeteroBlock(Record):
 
     def __getstate__(self) -> dict[str, Any]:
         # A layer that travels takes its own rows of edge data along, not the whole graph's.
-        gathered = {relation: dict(self[relation].edata) for relation in [*self._ungathered, *self._blocks]}
-        weights = {key: block.edge_weight for key, block in self._blocks.items() if block.edge_weight is not None}
-        own = {"_edata": self._edata | gathered, "_weights": self._weights | weights, "_ungathered": {}, "_blocks": {}}
-        return super().__getstate__() | own
+        layout, rows = self._rows, self._draw.topology
+        blocks = self._blocks if self._ungathered or "_blocks" in vars(self) else {}
+        weights = {key: block.in_any_order().edge_weight for key, block in blocks.items()}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {
+            "_places": layout.places,
+            "_row_bounds": layout.row_bounds,
+            "_edge_bounds": layout.edge_bounds,
+            "_first_ids": layout.first_ids,
+            "_row_dst": layout.row_dst,
+            "_degrees": layout.degrees,
+            "_uneven": list(layout.uneven),
+            "_row_ptr": rows.indptr,
+            "_indices": rows.indices,
+            "_edge_ids": self._draw.drawn_ids(),
+            "_weights": {key: weight for key, weight in (self._weights | weights).items() if weight is not None},
+            "_edata": self._edata | {key: dict(block.edata) for key, block in blocks.items()},
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_blocks": {}})
+        bounds, first_ids = (state["_row_bounds"], state["_edge_bounds"]), state.get("_first_ids")
+        places, degrees = state["_places"], state.get("_degrees")
+        uneven = set(state.get("_uneven", places))
+        self._rows = TypedRows(places, *bounds, first_ids or [0] * len(places), state["_row_dst"], degrees, uneven)
+        num_src = max(map(len, state["src_nodes"].values()))
+        self._draw = Draw(state["_row_ptr"], state["_indices"], num_src, state["_edge_ids"], None)
+        self._weights, self._edata, self._ungathered = state["_weights"], state["_edata"], {}
+        vars(self).update({name: value for name, value in state.items() if not name.startswith("_")})
 
     def __repr__(self) -> str:
         sizes = f"num_dst={self.num_dst}, num_src={self.num_src}"
-        return f"HeteroBlock({sizes}, relations={len(self._places)}, edges={self._edge_bounds[-1]})"
+        return f"HeteroBlock({sizes}, relations={len(self._rows.places)}, edges={self._draw.num_edges})"
 
 
-def _repeat(values: Tensor, bounds: Tensor, total: int) -> Tensor:
-    return values.repeat_interleave(bounds.diff(), output_size=total)
+def _repeat(values: Tensor | None, bounds: Tensor, total: int) -> Tensor:
+    """Each value, or else its number, once for every entry within its bounds."""
+    numbers = torch.repeat_interleave(bounds.diff(), output_size=total)
+    return numbers if values is None else values.index_select(0, numbers)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hetero.names import Relation
-from gnnpipe.kernels.rows.ragged import narrowest, pointers, ramps
+from gnnpipe.kernels.rows.ragged import narrowest, pointers
+from gnnpipe.kernels.sample.view import Types
 from gnnpipe.topology import Topology
 
 # Up to this many relations, a few calls for each cost less than sorting a layer's rows by relation.
@@ -34,22 +35,19 @@ class Fused:
         self.edge_offsets = list(accumulate((part.num_edges for part in parts), initial=0))  # [num_relations + 1]
         device, all_nodes = parts[0].indices.device, self.node_offsets[-1]
         bound = max(all_nodes, self.edge_offsets[-1])
-        self.node_ptr = torch.tensor(self.node_offsets, device=device)
         self.edge_ptr = torch.tensor(self.edge_offsets, device=device)
 
         filled = [part.indptr.diff().nonzero().view(-1) for part in parts]
         row_offsets = list(accumulate((part.num_dst for part in parts), initial=0))
-        # For each relation, its destination type and how far its rows are from their nodes' numbers.
-        self.by_relation: list[tuple[int, int]] = []
-        # Pointers [num_nodes + 1] into the rows of each node [num_rows], and those rows' relations.
-        self.by_node: tuple[Tensor, Tensor, Tensor] | None = None
+        by_relation, by_node = [], None
         if len(parts) <= _FEW_RELATIONS and row_offsets[-1] <= 3 * sum(map(len, filled)) + 2 * all_nodes:
-            self.by_relation = [(t, row_offsets[turn] - self.node_offsets[t]) for turn, t in enumerate(dst_types)]
+            by_relation = [(t, row_offsets[turn] - self.node_offsets[t]) for turn, t in enumerate(dst_types)]
             degree = torch.cat([part.indptr.diff() for part in parts])
         else:
             degree = torch.cat([part.indptr.diff()[rows] for part, rows in zip(parts, filled, strict=True)])
             nodes = [rows + self.node_offsets[t] for rows, t in zip(filled, dst_types, strict=True)]
-            self.by_node = _rows_by_node(nodes, all_nodes)
+            by_node = _rows_by_node(nodes, all_nodes)
+        self.types = Types(torch.tensor(self.node_offsets, device=device), len(parts), by_relation, by_node)
 
         indices = [
             narrowest(part.indices, bound) + self.node_offsets[t] for part, t in zip(parts, src_types, strict=True)
@@ -59,17 +57,6 @@ class Fused:
             own_ids = [narrowest(part.ids_at(torch.arange(part.num_edges, device=device)), bound) for part in parts]
             edge_ids = torch.cat([ids + offset for ids, offset in zip(own_ids, self.edge_offsets, strict=False)])
         self.topology = Topology(narrowest(pointers(degree), bound), torch.cat(indices), edge_ids, all_nodes)
-        self.own_ids = self.own_ids_in(self.topology)
-
-    def own_ids_in(self, topology: Topology) -> Tensor | None:
-        """[num_edges]: the id within its relation at each position of `topology`, or of one with reordered rows.
-
-        None where every relation's edges are stored in order of id.
-        """
-        if topology.edge_ids is None:
-            return None
-        offsets = self.edge_ptr[:-1].to(topology.edge_ids.dtype)
-        return topology.edge_ids - ramps(offsets, 0, self.edge_ptr, topology.num_edges)
 
 
 def _rows_by_node(nodes_of_rows: list[Tensor], num_nodes: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
@@ -22,6 +23,16 @@ def compiled(kernel: Kernel) -> Kernel:
 def compiled_without_grad(kernel: Kernel) -> Kernel:
     """`compiled`, for a kernel that no gradient flows through. Each operation is a fifth cheaper to call."""
     return cast(Kernel, _compile_without_grad(kernel))
+
+
+def scripted_as(name: str) -> Callable[[Kernel], Kernel]:
+    """Has `torch.jit.script` compile the tensor-only function `name` of `gnnpipe.scripting` in place of this one."""
+
+    def mark(function: Kernel) -> Kernel:
+        vars(function)["__prepare_scriptable__"] = lambda: sys.modules["gnnpipe.scripting"].entry_point(name)
+        return function
+
+    return mark
 
 
 @functools.cache
@@ -50,8 +61,12 @@ def _compile(kernel: FunctionType) -> Callable[..., Any]:
     kernels = _with_callees(kernel, [])
     scopes = [vars(builtins), {"torch.device": torch.device}, *(each.__globals__ for each in kernels)]
     names = {name: value for scope in scopes for name, value in scope.items() if not isinstance(value, FunctionType)}
+    try:
+        source = "\n".join(map(inspect.getsource, kernels))
+    except OSError:  # installed as byte code alone
+        return kernel
     unit: Any = torch.jit.CompilationUnit()
-    unit.define("\n".join(map(inspect.getsource, kernels)), rcb=names.get)
+    unit.define(source, rcb=names.get)
     function = getattr(unit, kernel.__name__)
     # Asking for its executor makes one, with the callees inlined: a tenth off a small call. The query itself then
     # fails, as nothing has run yet.

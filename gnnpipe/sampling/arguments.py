@@ -1,22 +1,69 @@
 """The checks that all samplers share."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+import datetime
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
-from gnnpipe.tensors.cache import Kept
-from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, as_tensor, check_range
+from gnnpipe.hetero.names import Relation
+from gnnpipe.tensors.cache import IndexCache
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_int, as_tensor
 from gnnpipe.topology import Topology
+
+EdgeDir = Literal["in", "out"]
+Window = float | datetime.timedelta | np.timedelta64
+ArrayOrName = ArrayLike | str  # an array, or the name of the graph's data
+ByType = Mapping[str, ArrayOrName | None]
+ByRelation = Mapping[Relation, ArrayOrName | None] | Mapping[str, ArrayOrName | None]
+TypedFanouts = Sequence[int | Mapping[Relation, int] | Mapping[str, int]]
+
+
+class Options(NamedTuple):
+    """The options of `sample_blocks`, as the user gave them."""
+
+    replace: bool = False
+    prob: ArrayOrName | ByRelation | None = None
+    exclude: ArrayLike | ByRelation | None = None
+    edge_dir: EdgeDir = "in"
+    generator: Generator | None = None
+    edge_time: ArrayOrName | ByRelation | None = None
+    node_time: ArrayOrName | ByType | None = None
+    seed_time: ArrayOrName | ByType | None = None
+    recent: bool = False
+    ties: bool = False
+    window: Window | None = None
+
+    def given(self) -> dict[str, object]:
+        """Those that are set."""
+        named = {name: value for name, value in self._asdict().items() if value is not None and value is not False}
+        return {name: value for name, value in named.items() if name != "edge_dir" or value != "in"}
+
+    def is_temporal(self) -> bool:
+        """It also checks that the temporal options go together."""
+        has_times = self.edge_time is not None or self.node_time is not None
+        recent, ties = check_flag(self.recent, "recent"), check_flag(self.ties, "ties")
+        if not has_times and (recent or ties or self.window is not None or self.seed_time is not None):
+            option = "recent" if recent else "ties" if ties else "seed_time" if self.window is None else "window"
+            raise ValueError(f"{option} applies to temporal sampling alone; pass edge_time or node_time with it")
+        if has_times and self.seed_time is None:
+            raise ValueError("temporal sampling needs seed_time, a time for each seed, such as node_time[seeds]")
+        if recent and (self.replace or self.prob is not None):
+            raise ValueError(
+                f"{'replace' if self.replace else 'prob'} does not apply with recent=True, which takes the latest "
+                "edges and draws nothing; leave one of the two out"
+            )
+        return has_times
+
 
 # With replacement the fanout alone sets a row's size, so a slip such as sys.maxsize must not get through.
 MAX_FANOUT_WITH_REPLACEMENT = 2**20
 
 
-def as_fanout(fanout: Any, name: str = "fanout", replace: bool = False) -> int:
+def as_fanout(fanout: object, name: str = "fanout", replace: bool = False) -> int:
     """A count, or -1 for every edge."""
     count = as_int(fanout, name, -1)
     if replace and count > MAX_FANOUT_WITH_REPLACEMENT:
@@ -26,29 +73,31 @@ def as_fanout(fanout: Any, name: str = "fanout", replace: bool = False) -> int:
     return count if count < 2**62 else -1
 
 
-def per_layer(fanouts: Any) -> list[Any]:
+def per_layer(fanouts: object) -> list[object]:
     """The items of `fanouts`, unchecked."""
-    if type(fanouts) is not list:
-        is_ordered = isinstance(fanouts, Iterable) and not isinstance(fanouts, (str, Mapping, set, frozenset))
-        if not is_ordered or getattr(fanouts, "ndim", 1) == 0:
-            raise TypeError(f"fanouts must be a list with an integer per layer, such as [10, 5], not {fanouts!r:.99}")
+    if type(fanouts) is not list and (
+        not isinstance(fanouts, Iterable)
+        or isinstance(fanouts, (str, Mapping, set, frozenset))
+        or getattr(fanouts, "ndim", 1) == 0
+    ):
+        raise TypeError(f"fanouts must be a list with an integer per layer, such as [10, 5], not {fanouts!r:.99}")
     layers = list(fanouts)
     if not layers:
         raise ValueError("fanouts is empty; it needs an integer per layer, such as [10, 5]")
     return layers
 
 
-def as_fanouts(fanouts: Any, replace: bool = False) -> list[int]:
+def as_fanouts(fanouts: object, replace: bool = False) -> list[int]:
     return [as_fanout(fanout, f"fanouts[{layer}]", replace) for layer, fanout in enumerate(per_layer(fanouts))]
 
 
-def check_flag(value: Any, name: str) -> bool:
-    if getattr(value, "ndim", 0) > 0 or value not in (True, False):
+def check_flag(value: object, name: str) -> bool:
+    if value is not False and (getattr(value, "ndim", 0) > 0 or value not in (True, False)):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
-def check_generator(generator: Any, device: torch.device) -> None:
+def check_generator(generator: object, device: torch.device) -> None:
     if generator is None:
         return
     if not isinstance(generator, torch.Generator):
@@ -59,10 +108,17 @@ def check_generator(generator: Any, device: torch.device) -> None:
         )
 
 
-def as_prob(prob: ArrayLike | None, topology: Topology) -> Tensor | None:
+def named(value: ArrayOrName | None, data: Mapping[str, Tensor], what: str) -> ArrayLike | None:
+    """The data of the graph that `value` names, or else itself."""
+    if not isinstance(value, str):
+        return value
+    if value not in data:
+        raise ValueError(f"{what} is {value!r}, but the graph's data there are {list(data)}; or pass a tensor")
+    return data[value]
+
+
+def as_prob(prob: ArrayLike, topology: Topology) -> Tensor:
     """A number per edge id. The kernels check the values that they read."""
-    if prob is None:
-        return None
     device = topology.indices.device
     values = as_edge_values(as_tensor(prob, "prob", device, exact=True), "prob", topology.num_edges, device)
     if values.is_complex():
@@ -70,62 +126,30 @@ def as_prob(prob: ArrayLike | None, topology: Topology) -> Tensor | None:
     return values.detach()
 
 
-def as_draw(
-    topology: Topology, seeds: ArrayLike, prob: ArrayLike | None, generator: Any
-) -> tuple[Tensor, Tensor | None]:
-    """`seeds` and `prob`, checked along with `generator` against the topology that is drawn from."""
-    device = topology.indices.device
-    check_generator(generator, device)
-    return as_ids(seeds, "seeds", device, mask_of=topology.num_dst), as_prob(prob, topology)
+def check_edge_dir(edge_dir: object) -> None:
+    if edge_dir not in ("in", "out"):
+        raise ValueError(f"edge_dir must be 'in' or 'out', not {edge_dir!r}")
 
 
-def excluded_positions(exclude: ArrayLike | None, topology: Topology) -> Tensor | None:
-    """Where the edges that `exclude` names, by id or by mask, are stored."""
-    if exclude is None:
-        return None
-    edge_ids = as_ids(exclude, "exclude", topology.indices.device, mask_of=topology.num_edges)
-    check_range(edge_ids, "exclude", topology.num_edges, "edges")
-    return topology.positions_of(edge_ids) if len(edge_ids) else None
-
-
-def oriented(graph: Any, edge_dir: str) -> tuple[Adjacency, Topology]:
+def oriented(graph: object, edge_dir: str) -> tuple[Adjacency, Topology]:
     """The graph, and the topology whose rows hold the edges to sample from."""
     adjacency = as_adjacency(graph, "the graph")
     check_square(adjacency.topology, "the graph")
-    if edge_dir == "in":
-        return adjacency, adjacency.topology
-    if edge_dir != "out":
-        raise ValueError(f"edge_dir must be 'in' or 'out', not {edge_dir!r}")
-    return adjacency, whole_topology(graph).reversed
+    check_edge_dir(edge_dir)
+    return adjacency, adjacency.topology if edge_dir == "in" else whole_topology(graph).reversed
 
 
-_validated: Kept[Topology] = Kept(1)
+_validated: IndexCache[Topology] = IndexCache(1, keeps_values=False)
 
 
-def whole_topology(graph: Any) -> Topology:
+def whole_topology(graph: object) -> Topology:
     """A validated topology with sorted rows. That of a bare tensor is kept, with its indexes, while it lives."""
     if isinstance(graph, Adjacency):
         return graph.topology
     given = as_adjacency(graph, "the graph").topology
-    arrays = given.indptr, given.indices
+    arrays = (given.indptr, True), (given.indices, True)
     # Detached arrays do not keep the sparse tensor alive.
-    return _validated.get(graph, arrays, arrays, lambda: given.moved(Tensor.detach).validated("the graph"))
-
-
-@contextmanager
-def explaining(topology: Topology, seeds: Tensor, prob: Tensor | None = None) -> Iterator[None]:
-    """Kernels only notice bad input. When one fails, this looks at everything to name the cause."""
-    try:
-        yield
-    except (torch.jit.Error, RuntimeError, ValueError, IndexError):
-        try:
-            check_range(seeds, "seeds", topology.num_dst)
-            topology.validated("the graph")
-            if prob is not None:
-                check_prob(prob)
-        except (ValueError, IndexError) as cause:
-            raise cause from None
-        raise
+    return _validated.get(graph, arrays, lambda: given.moved(Tensor.detach).validated("the graph"))[0]
 
 
 def check_prob(prob: Tensor) -> None:

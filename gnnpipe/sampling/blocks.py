@@ -1,32 +1,48 @@
-"""`sample_blocks`: sends each kind of graph to its sampler."""
+"""`sample_blocks`: neighbour sampling on every kind of graph."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, overload
+from typing import overload
 
 from torch import Generator, Tensor
 
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.sampling.neighbors import neighbor_blocks
+from gnnpipe.kernels.compiler import scripted_as
+from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Options, TypedFanouts, Window
+from gnnpipe.sampling.engine import sample
 from gnnpipe.sampling.stores import Store, is_store, store_blocks
-from gnnpipe.sampling.temporal import TemporalBlock, temporal_blocks
-from gnnpipe.sampling.timeline import Timing
-from gnnpipe.sampling.typed import Fanouts, hetero_blocks
+from gnnpipe.sampling.temporal import TemporalBlock
 from gnnpipe.tensors.inputs import ArrayLike
 
-ByKey = Mapping[Any, ArrayLike] | None
 
-
+@overload
+def sample_blocks(
+    csc: HeteroGraph | Store,
+    seeds: Mapping[str, ArrayLike],
+    fanouts: TypedFanouts,
+    replace: bool = ...,
+    prob: str | ByRelation | None = ...,
+    exclude: ByRelation | None = ...,
+    edge_dir: EdgeDir = ...,
+    generator: Generator | None = ...,
+    *,
+    edge_time: str | ByRelation | None = ...,
+    node_time: str | ByType | None = ...,
+    seed_time: ArrayOrName | ByType | None = ...,
+    recent: bool = ...,
+    ties: bool = ...,
+    window: Window | None = ...,
+) -> list[HeteroBlock]: ...
 @overload
 def sample_blocks(
     csc: Adjacency | Tensor | Store,
     seeds: ArrayLike,
     fanouts: Sequence[int],
     replace: bool = ...,
-    prob: ArrayLike | None = ...,
+    prob: ArrayOrName | None = ...,
     exclude: ArrayLike | None = ...,
-    edge_dir: str = ...,
+    edge_dir: EdgeDir = ...,
     generator: Generator | None = ...,
 ) -> list[Block]: ...
 @overload
@@ -35,49 +51,35 @@ def sample_blocks(
     seeds: ArrayLike,
     fanouts: Sequence[int],
     replace: bool = ...,
-    prob: ArrayLike | None = ...,
+    prob: ArrayOrName | None = ...,
     exclude: ArrayLike | None = ...,
-    edge_dir: str = ...,
+    edge_dir: EdgeDir = ...,
     generator: Generator | None = ...,
     *,
-    edge_time: ArrayLike | None = ...,
-    node_time: ArrayLike | None = ...,
-    seed_time: ArrayLike,
+    edge_time: ArrayOrName | None = ...,
+    node_time: ArrayOrName | None = ...,
+    seed_time: ArrayOrName,
     recent: bool = ...,
     ties: bool = ...,
+    window: Window | None = ...,
 ) -> list[TemporalBlock]: ...
-@overload
+@scripted_as("sample_blocks")
 def sample_blocks(
-    csc: HeteroGraph | Store,
-    seeds: Mapping[str, ArrayLike],
-    fanouts: Fanouts,
-    replace: bool = ...,
-    prob: ByKey = ...,
-    exclude: ByKey = ...,
-    edge_dir: str = ...,
-    generator: Generator | None = ...,
-    *,
-    edge_time: ByKey = ...,
-    node_time: ByKey = ...,
-    seed_time: ArrayLike | None = ...,
-    recent: bool = ...,
-    ties: bool = ...,
-) -> list[HeteroBlock]: ...
-def sample_blocks(
-    csc: Any,
-    seeds: Any,
-    fanouts: Any,
+    csc: Adjacency | Tensor | HeteroGraph | Store,
+    seeds: ArrayLike | Mapping[str, ArrayLike],
+    fanouts: TypedFanouts,
     replace: bool = False,
-    prob: Any = None,
-    exclude: Any = None,
-    edge_dir: str = "in",
+    prob: ArrayOrName | ByRelation | None = None,
+    exclude: ArrayLike | ByRelation | None = None,
+    edge_dir: EdgeDir = "in",
     generator: Generator | None = None,
     *,
-    edge_time: Any = None,
-    node_time: Any = None,
-    seed_time: Any = None,
+    edge_time: ArrayOrName | ByRelation | None = None,
+    node_time: ArrayOrName | ByType | None = None,
+    seed_time: ArrayOrName | ByType | None = None,
     recent: bool = False,
     ties: bool = False,
+    window: Window | None = None,
 ) -> Sequence[Block | HeteroBlock]:
     """Samples the neighbourhood of `seeds`: a block per model layer, the input layer first.
 
@@ -96,7 +98,9 @@ def sample_blocks(
         seed_time: a time per seed, or one for all.
         recent: take the latest edges instead of drawing.
         ties: a seed also sees what is exactly at its time.
+        window: a seed sees only what is at most this long before its time.
 
+    `prob` and the times may be names of the graph's data.
     On a `HeteroGraph`, whatever is given per node or seed is a dict by node type, and whatever is given per edge
     is a dict by relation. A fanout applies to each relation, and may be a dict too.
 
@@ -108,16 +112,9 @@ def sample_blocks(
     >>> sample_blocks(path, [3], [5, 5], edge_time=[10, 30, 20], seed_time=[25])[0].src_nodes.tolist()
     [3, 2]
     """
-    is_timeless = edge_time is None and node_time is None and seed_time is None and recent is False and ties is False
-    if is_timeless and isinstance(csc, (Adjacency, Tensor)):
-        return neighbor_blocks(csc, seeds, fanouts, replace, prob, exclude, edge_dir, generator)
-    timing = Timing(edge_time, node_time, seed_time, recent, ties)
+    options = Options(
+        replace, prob, exclude, edge_dir, generator, edge_time, node_time, seed_time, recent, ties, window
+    )
     if is_store(csc):
-        given = {"replace": replace, "prob": prob, "exclude": exclude, "generator": generator, **timing._asdict()}
-        options = {name: value for name, value in given.items() if value is not None and value is not False}
-        return store_blocks(csc, seeds, fanouts, **options, **({} if edge_dir == "in" else {"edge_dir": edge_dir}))
-    is_timeless = not timing.is_asked_for()
-    arguments = seeds, fanouts, replace, prob, exclude, edge_dir, generator
-    if isinstance(csc, HeteroGraph):
-        return hetero_blocks(csc, *arguments, None if is_timeless else timing)
-    return neighbor_blocks(csc, *arguments) if is_timeless else temporal_blocks(csc, *arguments, timing)
+        return store_blocks(csc, seeds, fanouts, **options.given())
+    return sample(csc, seeds, fanouts, options)

@@ -1,50 +1,95 @@
 """LABOR-0 (Balin and Catalyurek, NeurIPS 2023): neighbour sampling in which nodes agree on whom to sample."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import overload
 
-from torch import Generator
+import torch
+from torch import Generator, Tensor
 
+from gnnpipe.adjacency import Adjacency
 from gnnpipe.block import Block
+from gnnpipe.hetero import HeteroBlock, HeteroGraph
 from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.sample.labor import labor_layers
-from gnnpipe.sampling.arguments import as_draw, as_fanouts, excluded_positions, explaining, oriented
-from gnnpipe.sampling.neighbors import make_block
-from gnnpipe.sampling.stores import ask_store, is_store
+from gnnpipe.kernels.sample.labor import pick_labor
+from gnnpipe.kernels.sample.view import View
+from gnnpipe.sampling.arguments import (
+    ArrayOrName,
+    ByRelation,
+    ByType,
+    EdgeDir,
+    Options,
+    TypedFanouts,
+    Window,
+    as_fanouts,
+)
+from gnnpipe.sampling.engine import Take, picking, sample
+from gnnpipe.sampling.stores import Store, ask_store, is_store
 from gnnpipe.tensors.inputs import ArrayLike
-from gnnpipe.tensors.scratch import node_table
 
 
+@overload
 def labor_blocks(
-    graph: Any,
+    graph: HeteroGraph | Store,
+    seeds: Mapping[str, ArrayLike],
+    fanouts: TypedFanouts,
+    exclude: ByRelation | None = ...,
+    edge_dir: EdgeDir = ...,
+    generator: Generator | None = ...,
+    *,
+    edge_time: str | ByRelation | None = ...,
+    node_time: str | ByType | None = ...,
+    seed_time: ArrayOrName | ByType | None = ...,
+    ties: bool = ...,
+    window: Window | None = ...,
+) -> list[HeteroBlock]: ...
+@overload
+def labor_blocks(
+    graph: Adjacency | Tensor | Store,
     seeds: ArrayLike,
     fanouts: Sequence[int],
-    exclude: ArrayLike | None = None,
-    edge_dir: str = "in",
+    exclude: ArrayLike | None = ...,
+    edge_dir: EdgeDir = ...,
+    generator: Generator | None = ...,
+    *,
+    edge_time: ArrayOrName | None = ...,
+    node_time: ArrayOrName | None = ...,
+    seed_time: ArrayOrName | None = ...,
+    ties: bool = ...,
+    window: Window | None = ...,
+) -> list[Block]: ...
+def labor_blocks(
+    graph: Adjacency | Tensor | HeteroGraph | Store,
+    seeds: ArrayLike | Mapping[str, ArrayLike],
+    fanouts: TypedFanouts,
+    exclude: ArrayLike | ByRelation | None = None,
+    edge_dir: EdgeDir = "in",
     generator: Generator | None = None,
-) -> list[Block]:
+    *,
+    edge_time: ArrayOrName | ByRelation | None = None,
+    node_time: ArrayOrName | ByType | None = None,
+    seed_time: ArrayOrName | ByType | None = None,
+    ties: bool = False,
+    window: Window | None = None,
+) -> Sequence[Block | HeteroBlock]:
     """`sample_blocks` with the same number of edges per row, but fewer distinct source nodes.
 
     Each layer gives every node one random key, and each row takes the edges from its `fanout` lowest.
     A row by itself is a uniform draw without replacement; rows with neighbours in common tend to
     take the same ones. The time grows with the degrees of the rows, as each is read in full.
+    The arguments are those of `sample_blocks`, on every kind of graph.
 
     >>> from gnnpipe import Graph
     >>> two_stars = Graph.from_edges([2, 3, 4, 5] * 2, [0] * 4 + [1] * 4)
     >>> labor_blocks(two_stars, [0, 1], [2])
     [Block(num_dst=2, num_src=4, num_edges=4)]
     """
-    fanouts = as_fanouts(fanouts)
+    options = Options(False, None, exclude, edge_dir, generator, edge_time, node_time, seed_time, False, ties, window)
     if is_store(graph):
-        return list(
-            ask_store(labor_blocks, graph, seeds, fanouts, exclude=exclude, edge_dir=edge_dir, generator=generator)
-        )
-    adjacency, topology = oriented(graph, edge_dir)
-    seeds, _ = as_draw(topology, seeds, None, generator)
-    excluded = excluded_positions(exclude, topology)
-    table = node_table(topology.num_dst, adjacency.device)
-    with explaining(topology, seeds):
-        layers = compiled_without_grad(labor_layers)(
-            topology.indptr, topology.indices, topology.edge_ids, seeds, fanouts, excluded, table, generator
-        )
-    return [make_block(adjacency, *layer) for layer in layers]
+        fanouts = fanouts if isinstance(seeds, Mapping) else as_fanouts(fanouts)
+        return list(ask_store(labor_blocks, graph, seeds, fanouts, **options.given()))
+
+    def with_new_keys(view: View) -> Take:
+        salts = view.indices.new_empty(3, dtype=torch.int32).random_(generator=generator).bitwise_or_(1)
+        return picking(lambda *arguments: compiled_without_grad(pick_labor)(salts, *arguments))
+
+    return sample(graph, seeds, fanouts, options, with_new_keys)

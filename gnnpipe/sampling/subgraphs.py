@@ -6,11 +6,13 @@ from torch import Generator
 
 from gnnpipe.adjacency import as_adjacency
 from gnnpipe.block import Block
+from gnnpipe.columns import take_rows
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.sample.subgraphs import extract_subgraph
-from gnnpipe.sampling.arguments import check_generator, excluded_positions, explaining, oriented
-from gnnpipe.sampling.neighbors import make_block, neighbor_blocks
+from gnnpipe.sampling.arguments import EdgeDir, Options, check_generator, oriented
+from gnnpipe.sampling.blocks import sample_blocks
+from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.stores import is_store
 from gnnpipe.sampling.walks import as_steps, random_walks
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, check_range
@@ -31,7 +33,7 @@ def induced_subgraph(graph: Any, nodes: ArrayLike, exclude: ArrayLike | None = N
 
 
 def khop_subgraph(
-    graph: Any, seeds: ArrayLike, hops: int, exclude: ArrayLike | None = None, edge_dir: str = "in"
+    graph: Any, seeds: ArrayLike, hops: int, exclude: ArrayLike | None = None, edge_dir: EdgeDir = "in"
 ) -> Subgraph:
     """The subgraph induced by the seeds and all nodes within `hops` of them, in order of id.
 
@@ -52,7 +54,7 @@ def subgraph_blocks(
     hops: int = 0,
     walk_length: int = 0,
     exclude: ArrayLike | None = None,
-    edge_dir: str = "in",
+    edge_dir: EdgeDir = "in",
     generator: Generator | None = None,
 ) -> list[Block]:
     """Blocks that give the seeds what a model of `num_layers` computes on one subgraph: a sampler for the loaders.
@@ -72,38 +74,31 @@ def subgraph_blocks(
         walks = random_walks(graph, seeds, walk_length, exclude=exclude, edge_dir=edge_dir, generator=generator)
         nodes = walks.nodes.t().flatten()
     sub = _extract(graph, nodes, "seeds", as_int(hops, "hops"), exclude, edge_dir)
-    return [
-        make_block(
-            adjacency,
-            local.indptr,
-            local.indices,
-            sub.node_ids.index_select(0, local.src_nodes),
-            sub.node_ids.index_select(0, local.dst_nodes),
-            sub.edge_ids.index_select(0, local.edge_ids),
-        )
-        for local in neighbor_blocks(sub, sub.seed_index[: len(seeds)], fanouts, edge_dir=edge_dir)
-    ]
+    blocks = []
+    for local in sample_blocks(sub, sub.seed_index[: len(seeds)], fanouts, edge_dir=edge_dir):
+        ends = (sub.node_ids.index_select(0, nodes) for nodes in (local.src_nodes, local.dst_nodes))
+        edge_ids, weight = sub.edge_ids.index_select(0, local.edge_ids), adjacency.edge_weight
+        weight = None if weight is None else weight.index_select(0, edge_ids)
+        blocks.append(Block(local.indptr, local.indices, *ends, edge_ids, weight, getattr(adjacency, "edata", None)))
+    return blocks
 
 
 def _extract(
-    graph: Any, seeds: ArrayLike, name: str, hops: int | None, exclude: ArrayLike | None, edge_dir: str
+    graph: Any, seeds: ArrayLike, name: str, hops: int | None, exclude: ArrayLike | None, edge_dir: EdgeDir
 ) -> Subgraph:
     """The structure and the ids, without weights or data."""
     _refuse_store(graph)
-    adjacency, followed = oriented(graph, edge_dir)
-    topology, device = adjacency.topology, adjacency.device
-    seeds = as_ids(seeds, name, device, mask_of=topology.num_dst)
-    kept = topology.indptr, topology.indices, topology.edge_ids, excluded_positions(exclude, topology)
-    reached = (
-        hops and min(hops, topology.num_dst),
-        followed.indptr,
-        followed.indices,
-        excluded_positions(exclude, followed) if hops else None,
-    )
-    check_range(seeds, name, topology.num_dst)
-    with explaining(topology, seeds):
+    plain = followed = Plain(graph, seeds, Options(exclude=exclude), name=name)
+    if edge_dir != "in":
+        followed = Plain(graph, seeds, Options(exclude=exclude, edge_dir=edge_dir), name=name)
+    with plain as view:
+        check_range(plain.seeds, name, view.num_nodes)
         indptr, indices, *ids = compiled_without_grad(extract_subgraph)(
-            *kept, seeds, *reached, node_table(topology.num_dst, device)
+            view,
+            plain.seeds,
+            hops and min(hops, view.num_nodes),
+            followed.view,
+            node_table(view.num_nodes, plain.seeds.device),
         )
     return Subgraph(Graph.from_topology(Topology(indptr, indices, None, len(indptr) - 1)), *ids)
 
@@ -112,8 +107,8 @@ def _with_data(graph: Any, sub: Subgraph) -> Subgraph:
     weight = as_adjacency(graph, "the graph").edge_weight
     sub.edge_weight = None if weight is None else weight.index_select(0, sub.edge_ids)
     if isinstance(graph, Graph):
-        sub.ndata.update({key: data.index_select(0, sub.node_ids) for key, data in graph.ndata.items()})
-        sub.edata.update({key: data.index_select(0, sub.edge_ids) for key, data in graph.edata.items()})
+        sub.ndata.update({key: take_rows(data, sub.node_ids) for key, data in graph.ndata.items()})
+        sub.edata.update({key: take_rows(data, sub.edge_ids) for key, data in graph.edata.items()})
         sub.gdata.update(graph.gdata)
     return sub
 

@@ -1,47 +1,27 @@
-"""A topology with its rows in time order."""
+"""A topology with its rows in time order, and what one call sees of it."""
 
-from typing import Any, NamedTuple
+import datetime
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gnnpipe.kernels.rows.ragged import narrowest
 from gnnpipe.kernels.rows.search import search_levels
-from gnnpipe.sampling.arguments import check_flag
-from gnnpipe.tensors.cache import Kept
+from gnnpipe.kernels.sample.view import Times
+from gnnpipe.sampling.arguments import Options, Window
+from gnnpipe.tensors.cache import IndexCache
 from gnnpipe.tensors.inputs import ArrayLike
 from gnnpipe.tensors.times import Clock, coarsest, widen
 from gnnpipe.topology import Topology
 
 
-class Timing(NamedTuple):
-    """The temporal options of `sample_blocks`, as the user gave them."""
-
-    edge_time: Any
-    node_time: Any
-    seed_time: Any
-    recent: bool
-    ties: bool
-
-    def is_asked_for(self) -> bool:
-        flags = check_flag(self.recent, "recent"), check_flag(self.ties, "ties")
-        return any(flags) or any(times is not None for times in self[:3])
-
-    def check(self, replace: bool, prob: Any) -> None:
-        if self.edge_time is None and self.node_time is None:
-            option = "recent" if self.recent else "ties" if self.ties else "seed_time"
-            raise ValueError(f"{option} applies to temporal sampling alone; pass edge_time or node_time with it")
-        if self.seed_time is None:
-            raise ValueError("temporal sampling needs seed_time, a time for each seed, such as node_time[seeds]")
-        if self.recent and (replace or prob is not None):
-            raise ValueError(
-                f"{'replace' if replace else 'prob'} does not apply with recent=True, which takes the latest edges "
-                "and draws nothing; leave one of the two out"
-            )
-
-
-class Run(NamedTuple):
-    """Edges or nodes with consecutive ids, and their times as the user gave them; None if they have always been."""
+class Timed(NamedTuple):
+    """The times of edges, nodes or seeds that are numbered in a row; None if they have always been."""
 
     name: str
     times: ArrayLike | None
@@ -54,61 +34,108 @@ class Timeline:
     An edge exists from its own time or its source's, whichever is later. Edges of one time are in order of id.
     """
 
-    def __init__(self, topology: Topology, runs: list[Run], num_edge_runs: int) -> None:
-        """The runs cover all edge ids, or none, and then all nodes, or none. Their times are tensors."""
-        num_edges = topology.num_edges
-        timed = [(name, times) for name, times, size in runs if times is not None and size > 0]
+    def __init__(self, topology: Topology, edges: Sequence[Timed], nodes: Sequence[Timed]) -> None:
+        """Each list of columns covers all ids, or is empty. Their times are tensors."""
+        columns = [*edges, *nodes]
+        timed = [(name, times) for name, times, size in columns if times is not None and size > 0]
         self.precision = coarsest([times.dtype for _, times in timed])
         self._name = timed[0][0].partition("[")[0] if timed else "edge_time"
         values = [widen(times, name, self.precision) for name, times in timed]
         distinct, inverse = torch.cat([topology.indptr[:0].long(), *values]).unique(return_inverse=True)
         self._distinct: dict[torch.dtype, Tensor] = {self.precision: distinct}
         pieces = iter(inverse.add_(1).split([len(times) for times in values]))
-        ranks = [inverse.new_zeros(size) if times is None or size == 0 else next(pieces) for _, times, size in runs]
+        ranks = [inverse.new_zeros(size) if times is None or size == 0 else next(pieces) for _, times, size in columns]
 
         src, rows = topology.edge_index()
-        rank = torch.cat(ranks[:num_edge_runs]) if num_edge_runs else torch.zeros_like(src)
-        if len(runs) > num_edge_runs:
-            rank = rank.maximum(torch.cat(ranks[num_edge_runs:]).index_select(0, src))
+        rank = torch.cat(ranks[: len(edges)]) if edges else torch.zeros_like(src)
+        if nodes:
+            rank = rank.maximum(torch.cat(ranks[len(edges) :]).index_select(0, src))
         self.rank_bits = (len(distinct) + 1).bit_length()
         keys, edge_ids = rank.add_(rows, alpha=1 << self.rank_bits).sort(stable=True)
         self.keys = search_levels(keys)
-        bound = max(num_edges, topology.num_src)
+        bound = max(topology.num_edges, topology.num_src)
         parts = topology.indptr, src.index_select(0, edge_ids), edge_ids
         indptr, indices, edge_ids = (narrowest(part, bound) for part in parts)
         self.topology = Topology(indptr, indices, edge_ids, topology.num_src)
-        self.own_ids: Tensor | None = None  # on a heterogeneous graph, each position's id within its relation
 
-    def cutoffs(self, seed_time: Tensor, name: str, num_seeds: int, ties: bool) -> Tensor:
-        """[num_seeds]: the first rank that each seed must not see."""
-        if seed_time.shape not in ((), (num_seeds,)):
-            raise ValueError(f"{name} has shape {list(seed_time.shape)}, but needs one time per seed: [{num_seeds}]")
-        if num_seeds == 0:
+    def first_rank(self, times: Tensor, name: str, after: bool, less: float = 0) -> Tensor:
+        """The first rank at or `after` each of `times`, `less` a span."""
+        if len(times) == 0:
             return self.keys[0][:0]
-        precision = self.precision if seed_time.dtype == self.precision else coarsest([self.precision, seed_time.dtype])
+        precision = self.precision if times.dtype == self.precision else coarsest([self.precision, times.dtype])
         if precision not in self._distinct:
             self._distinct[precision] = widen(self._distinct[self.precision], self._name, precision)
-        times = widen(seed_time.expand(num_seeds).contiguous(), name, precision)
-        return torch.searchsorted(self._distinct[precision], times, right=bool(ties)).add_(1)
+        times = widen(times, name, precision)
+        if less and times.is_floating_point():
+            times = times - less
+        elif less:
+            span = math.floor(min(less, 2**63 - 1))
+            times = times.clamp_min(span - 2**63) - span
+        return torch.searchsorted(self._distinct[precision], times, right=after).add_(1)
 
 
-_timelines: Kept[Timeline] = Kept()
+_timelines: IndexCache[Timeline] = IndexCache(3, keeps_values=True)
 
 
-def timeline_of(topology: Topology, edge_runs: list[Run], node_runs: list[Run], clock: Clock) -> Timeline:
-    """Built on the first call with these times, and again only when they have changed."""
-    given = [*edge_runs, *node_runs]
-    runs = [run if run.times is None else Run(run.name, _read(run, clock), run.size) for run in given]
-    # The None in between keeps a tensor's index as edge times apart from its index as node times.
-    arrays, tensors = ([run.times for run in each] for each in (given, runs))
-    arrays.insert(len(edge_runs), None)
-    tensors.insert(len(edge_runs), None)
-    return _timelines.get(topology, arrays, tensors, lambda: Timeline(topology, runs, len(edge_runs)))
+class Past:
+    """What the seeds of one call may see. Its timeline is built anew only when the times have changed."""
+
+    def __init__(
+        self, topology: Topology, edges: list[Timed], nodes: list[Timed], seeds: list[Timed], options: Options
+    ) -> None:
+        clock, self._owner = Clock(topology.indices.device), topology
+        # The gap keeps a tensor's index as edge times apart from its index as node times.
+        given = [*edges, Timed("", None, 0), *nodes]
+        read = [each if each.times is None else each._replace(times=_read(each, clock)) for each in given]
+        self._sources = [
+            None if new.times is None else (new.times, isinstance(old.times, Tensor))
+            for old, new in zip(given, read, strict=True)
+        ]
+        self._timeline, self._snapshots = _timelines.get(
+            topology, self._sources, lambda: Timeline(topology, read[: len(edges)], read[len(edges) + 1 :])
+        )
+        self._num_edge_columns, self.topology = len(edges), self._timeline.topology
+        self.is_exact = all(snapshot is None or snapshot.is_exact for snapshot in self._snapshots)
+        times = [(_read(each, clock, one_will_do=True), each.name) for each in seeds]
+        self.times = Times(self._timeline.keys, self._timeline.rank_bits, self._ranks(times, options.ties), None)
+        if options.window is not None:
+            self.times = self.times._replace(floors=self._ranks(times, False, _as_span(options.window)))
+
+    def _ranks(self, times: list[tuple[Tensor, str]], after: bool, less: float = 0) -> Tensor:
+        ranks = [self._timeline.first_rank(*each, bool(after), less) for each in times]
+        return ranks[0] if len(ranks) == 1 else torch.cat([self._timeline.keys[0][:0], *ranks])
+
+    def holds_for(self, edge_ids: Callable[[int], list[Tensor]], nodes: Callable[[int], list[Tensor]]) -> bool:
+        """Whether what was sampled, which these list by column, still has its times. If not, the timeline goes."""
+        for i, (snapshot, source) in enumerate(zip(self._snapshots, self._sources, strict=True)):
+            if snapshot is not None and source is not None and not snapshot.is_exact:
+                places = edge_ids(i) if i < self._num_edge_columns else nodes(i - self._num_edge_columns - 1)
+                if not snapshot.holds_at(source[0], places):
+                    _timelines.drop(self._owner, self._timeline)
+                    return False
+        return True
 
 
-def _read(run: Run, clock: Clock) -> Tensor:
-    times = clock.read(run.times, run.name)
-    if times.shape != (run.size,):
-        item = run.name.partition("_")[0]
-        raise ValueError(f"{run.name} has shape {list(times.shape)}, but needs one time per {item}: [{run.size}]")
-    return times
+def _read(column: Timed, clock: Clock, one_will_do: bool = False) -> Tensor:
+    name, times = column.name, clock.read(column.times, column.name)
+    if one_will_do and times.dim() == 0:
+        times = times.expand(column.size)
+    if times.shape != (column.size,):
+        item = name.partition("_")[0]
+        raise ValueError(f"{name} has shape {list(times.shape)}, but needs one time per {item}: [{column.size}]")
+    return times.contiguous() if one_will_do else times
+
+
+def _as_span(window: Window) -> float:
+    """Dates are nanoseconds, and so is a duration."""
+    span: object = window
+    if isinstance(window, (datetime.timedelta, np.timedelta64)):
+        duration = getattr(window, "asm8", window)  # pandas keeps its nanoseconds there
+        span = int(np.asarray(duration, "timedelta64[ns]").view(np.int64))
+    elif isinstance(window, Tensor) and window.dim() == 0:
+        span = window.item()
+    if isinstance(span, bool) or not isinstance(span, Real):
+        raise TypeError(f"window must be one number, or a timedelta for dates, not {window!r}")
+    if not float(span) >= 0:
+        raise ValueError(f"window must be at least 0, not {window}")
+    return int(span) if isinstance(span, (int, np.integer)) else float(span)

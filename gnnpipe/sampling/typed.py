@@ -1,227 +1,207 @@
-"""Sampling a graph with several types of node, with or without times."""
+"""A graph with several types of node, as the engine samples it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import TypeVar
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
+from gnnpipe.draw import Draw
 from gnnpipe.hetero import HeteroBlock, HeteroGraph, Relation
-from gnnpipe.hetero.fused import Fused
+from gnnpipe.hetero.block import TypedRows
 from gnnpipe.hetero.names import by_relation, by_type, naming
-from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.sample.hetero import sample_hetero_layers
-from gnnpipe.sampling.arguments import as_fanout, as_prob, check_flag, check_generator, check_prob, per_layer
-from gnnpipe.sampling.timeline import Run, Timeline, Timing, timeline_of
-from gnnpipe.tensors.cache import Kept
+from gnnpipe.kernels.pick.rules import Rule
+from gnnpipe.kernels.pick.weighted import Weights
+from gnnpipe.kernels.sample.layers import Layer, Rules
+from gnnpipe.kernels.sample.view import Frontier
+from gnnpipe.sampling.arguments import Options, as_fanout, as_prob, check_edge_dir, check_prob, named, per_layer
+from gnnpipe.sampling.prepared import Prepared
+from gnnpipe.sampling.timeline import Past, Timed
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
-from gnnpipe.tensors.scratch import node_table
-from gnnpipe.tensors.times import Clock
-from gnnpipe.topology import Topology
 
-Fanouts = Sequence[int | Mapping[Any, int]]
-Rule = tuple[int, bool, bool]  # fanout, recent, weighted
+Key = TypeVar("Key", str, Relation)
+
+_JOINED_PER_PICK = 2**19  # joining this many weights takes as long as one more pick
 
 
-def hetero_blocks(
-    graph: HeteroGraph,
-    seeds: Mapping[str, ArrayLike],
-    fanouts: Fanouts,
-    replace: bool,
-    prob: Mapping[Any, ArrayLike] | None,
-    exclude: Mapping[Any, ArrayLike] | None,
-    edge_dir: str,
-    generator: Generator | None,
-    timing: Timing | None,
-) -> list[HeteroBlock]:
-    """`sample_blocks` for a `HeteroGraph`."""
-    if edge_dir not in ("in", "out"):
-        raise ValueError(f"edge_dir must be 'in' or 'out', not {edge_dir!r}")
-    fused, device = graph.fused_in if edge_dir == "in" else graph.fused_out, graph.device
-    seeds = _as_seeds(seeds, fused.num_nodes, device)
-    check_generator(generator, device)
-    replace = check_flag(replace, "replace")
-    topology, own_ids, past, num_ids = fused.topology, fused.own_ids, None, fused.topology.num_src
-    recent: Collection[Relation] = ()
-    if timing is not None:
-        timing.check(replace, prob)
-        clock = Clock(device)
-        timeline, timed = _timeline(fused, timing, clock)
-        if timeline.own_ids is None:
-            timeline.own_ids = fused.own_ids_in(timeline.topology)
-        topology, own_ids, recent = timeline.topology, timeline.own_ids, timed if timing.recent else ()
-        cutoffs = _cutoffs(timeline, seeds, timing, clock, fused.num_nodes)
-        seed_bits = max(len(cutoffs) - 1, 0).bit_length()
-        first_seed = dict(zip(seeds, accumulate(map(len, seeds.values()), initial=0), strict=False))
-        past = timeline.keys, timeline.rank_bits, cutoffs, seed_bits, [first_seed.get(t, 0) for t in fused.num_nodes]
-        num_ids <<= seed_bits
-    probs = {} if prob is None else _without_none(by_relation(prob, fused.turn, "prob"))
-    no_seeds = fused.node_ptr[:0]
-    layers, nodes, node_seeds = compiled_without_grad(sample_hetero_layers)(
-        topology.indptr,
-        topology.indices,
-        own_ids,
-        fused.node_ptr,
-        fused.edge_ptr,
-        fused.by_relation,
-        fused.by_node,
-        [seeds.get(node_type, no_seeds) for node_type in fused.num_nodes],
-        past,
-        [_rules(fanout, fused, recent, probs) for fanout in _as_fanouts(fanouts, fused, replace)],
-        replace,
-        _fused_prob(graph, fused, topology, probs) if probs else None,
-        None if exclude is None else _excluded_positions(graph, fused, topology, exclude),
-        node_table(num_ids, device),
-        generator,
-    )
-    return _make_layers(graph, fused, layers, nodes, node_seeds)
+class Typed(Prepared[HeteroBlock]):
+    def __init__(self, graph: HeteroGraph, seeds: object, options: Options) -> None:
+        check_edge_dir(options.edge_dir)
+        self.graph, self.fused = graph, graph.fused_in if options.edge_dir == "in" else graph.fused_out
+        self.relations, fused = graph.relations, self.fused
+        self.given: dict[str, Tensor] = {}
+        for node_type, ids in by_type(seeds, fused.num_nodes, "seeds").items():
+            name, count = f"seeds[{node_type!r}]", fused.num_nodes[node_type]
+            self.given[node_type] = as_ids(ids, name, graph.device, mask_of=count).long()
+            check_range(self.given[node_type], name, count, "nodes of that type")
+        self.sizes = [len(self.given.get(node_type, ())) for node_type in fused.num_nodes]
+        self.seeds = self._in_type_order(self.given, dict(zip(fused.num_nodes, fused.node_offsets, strict=False)))
+        self.timed: set[Relation] = set()
+        self._prepare(fused.topology, True, fused.types, options)
+        self.probs: dict[Relation, Tensor] = {}
+        for relation, prob in self._per_relation(options.prob, "prob").items():
+            if prob is not None:
+                with naming("prob", relation):
+                    self.probs[relation] = as_prob(prob, self.relations[relation].topology)
+
+    def _in_type_order(self, values: Mapping[str, Tensor], offsets: Mapping[str, int]) -> Tensor:
+        shifted = [values[key] + offsets[key] for key in self.fused.num_nodes if key in values]
+        return torch.cat([self.fused.types.node_ptr[:0], *shifted])
+
+    def _per_relation(self, value: object, what: str) -> dict[Relation, ArrayLike | None]:
+        if value is None:
+            return {}
+        edata = {relation: edges.edata for relation, edges in self.relations.items()}
+        return _with_names(value if isinstance(value, str) else by_relation(value, edata, what), edata, what)
+
+    def _per_type(self, value: object, what: str) -> dict[str, ArrayLike | None]:
+        ndata = self.graph.ndata
+        return _with_names(value if isinstance(value, str) else by_type(value, ndata, what), ndata, what)
+
+    def rules(self, fanouts: object) -> list[Rules]:
+        relations, weights = self.fused.relations, self._weights()
+        recent = self.timed if self.options.recent else ()
+        # What a relation's rule holds besides the fanout. Tensors compare by identity here.
+        manners = [(relation in recent, id(weights.get(relation))) for relation in relations]
+        is_one_manner = len(set(manners)) == 1
+        layers: list[Rules] = []
+        for layer, fanout in enumerate(per_layer(fanouts)):
+            counts = self._as_fanouts(fanout, f"fanouts[{layer}]")
+            keys = list(zip(counts * (1 if len(counts) > 1 or is_one_manner else len(manners)), manners, strict=False))
+            examples = dict(zip(keys, relations, strict=False))
+            number = {key: i for i, key in enumerate(examples)}
+            rules = [Rule(key[0], self.replace, key[1][0], weights.get(relation)) for key, relation in examples.items()]
+            layers.append((rules, [number[key] for key in keys]))
+        return layers
+
+    def _as_fanouts(self, fanout: object, name: str) -> list[int]:
+        """One for all relations, or one for each in turn."""
+        if not isinstance(fanout, Mapping):
+            return [as_fanout(fanout, name, self.replace)]
+        counts = by_relation(fanout, self.fused.turn, name)
+        _check_complete(counts, self.fused.turn, name, "0 takes no edge and -1 takes all")
+        return [as_fanout(counts[key], f"{name}[{key}]", self.replace) for key in self.fused.relations]
+
+    def _weights(self) -> dict[Relation, Weights]:
+        """Nothing is kept between calls: each relation reads its own tensor, or many small ones are joined anew."""
+        probs, fused, edge_ids = self.probs, self.fused, self.view.edge_ids
+        if self.topology.num_edges > _JOINED_PER_PICK * (len(probs) - 1):
+            return {key: Weights(prob, edge_ids, fused.edge_offsets[fused.turn[key]]) for key, prob in probs.items()}
+        dtype = torch.float32 if all(prob.dtype == torch.float32 for prob in probs.values()) else torch.float64
+        unread = torch.zeros(1, dtype=dtype, device=self.graph.device)
+        parts = [
+            probs[key].to(dtype) if key in probs else unread.expand(self.relations[key].num_edges) for key in fused.turn
+        ]
+        return dict.fromkeys(probs, Weights(torch.cat(parts), edge_ids, 0))
+
+    def wrap(self, layers: Sequence[Layer], frontiers: Sequence[Frontier]) -> list[HeteroBlock]:
+        fused, facing = self.fused, self.fused.facing
+        weights = {key: w for key, edges in self.relations.items() if (w := edges.edge_weight) is not None}
+        edata = {facing[key]: dict(edges.edata) for key, edges in self.relations.items() if edges.edata}
+        uneven = {facing[key] for key in (self.timed if self.options.recent else self.probs)}
+        nodes = [self._nodes_by_type(frontier) for frontier in frontiers]
+        seeds = [
+            None if groups is None else dict(zip(fused.num_nodes, groups.split_with_sizes(sizes), strict=True))
+            for _, _, groups, sizes in frontiers
+        ]
+        blocks = []
+        for i, (indptr, positions, columns, degree, row_bounds, edge_bounds, row_dst) in enumerate(layers):
+            draw = Draw(indptr, columns, max(frontiers[i][3]), positions, self.view.edge_ids)
+            rows = TypedRows(fused.places, row_bounds, edge_bounds, fused.edge_offsets, row_dst, degree, uneven)
+            drawn = {
+                facing[key]: w.index_select(0, self._own_ids(layers[i], fused.turn[key])) for key, w in weights.items()
+            }
+            blocks.append(HeteroBlock(draw, rows, nodes[i], nodes[i + 1], seeds[i], seeds[i + 1], drawn, edata))
+        return blocks
+
+    def _own_ids(self, layer: Layer, turn: int) -> Tensor:
+        """The ids of a relation's edges, in the order drawn."""
+        return self.topology.ids_at(layer[1][layer[5][turn] : layer[5][turn + 1]]) - self.fused.edge_offsets[turn]
+
+    def _nodes_by_type(self, frontier: Frontier) -> dict[str, Tensor]:
+        parts = zip(
+            self.fused.num_nodes, frontier[1].split_with_sizes(frontier[3]), self.fused.node_offsets, strict=False
+        )
+        return {node_type: nodes - offset for node_type, nodes, offset in parts}
+
+    def times_hold(self, past: Past, layers: Sequence[Layer], frontier: Frontier) -> bool:
+        return past.holds_for(
+            lambda turn: [self._own_ids(layer, turn) for layer in layers],
+            lambda number: [list(self._nodes_by_type(frontier).values())[number]],
+        )
+
+    def _times(self) -> tuple[list[Timed], list[Timed], list[Timed]]:
+        # A reverse relation that was left out by accident would show every seed its future.
+        options, fused, hint = self.options, self.fused, "pass a dict with times, or None for what exists at all times"
+        edges, nodes = [], []
+        if options.edge_time is not None:
+            times = self._per_relation(options.edge_time, "edge_time")
+            _check_complete(times, fused.turn, "edge_time", hint)
+            edges = [Timed(f"edge_time[{key}]", times[key], self.relations[key].num_edges) for key in fused.turn]
+            self.timed.update(key for key in times if times[key] is not None)
+        if options.node_time is not None:
+            node_times = self._per_type(options.node_time, "node_time")
+            _check_complete(node_times, fused.num_nodes, "node_time", hint)
+            nodes = [Timed(f"node_time[{key!r}]", node_times[key], count) for key, count in fused.num_nodes.items()]
+            self.timed.update(key for key, facing in fused.facing.items() if node_times[facing[0]] is not None)
+        return edges, nodes, self._seed_times()
+
+    def _seed_times(self) -> list[Timed]:
+        """In the order of the user's seeds."""
+        given, seeds = self.options.seed_time, self.given
+        is_one = isinstance(given, str) or not (isinstance(given, (Mapping, Sequence)) or getattr(given, "ndim", 0))
+        times = dict.fromkeys(seeds, given) if is_one else by_type(given, self.fused.num_nodes, "seed_time")
+        if times.keys() != seeds.keys():
+            raise ValueError(f"seed_time has the node types {list(times)}, but needs those of seeds: {list(seeds)}")
+        columns = []
+        for node_type, ids in seeds.items():
+            name, time = f"seed_time[{node_type!r}]", times[node_type]
+            time = named(time, self.graph.ndata[node_type], name)[ids] if isinstance(time, str) else time
+            columns.append(Timed(name, time, len(ids)))
+        return columns
+
+    def _seed_numbers(self) -> Tensor:
+        numbers = {key: torch.arange(len(ids), device=ids.device) for key, ids in self.given.items()}
+        firsts = accumulate(map(len, numbers.values()), initial=0)
+        return self._in_type_order(numbers, dict(zip(numbers, firsts, strict=False)))
+
+    def _excluded_ids(self) -> Tensor | None:
+        """The ids of all relations are checked and looked up together."""
+        relations, fused, device = self.relations, self.fused, self.graph.device
+        ids = {
+            relation: as_ids(edges, f"exclude[{relation}]", device, mask_of=relations[relation].num_edges)
+            for relation, edges in by_relation(self.options.exclude, fused.turn, "exclude").items()
+            if edges is not None
+        }
+        counts = [edges.shape[0] for edges in ids.values()]
+        if not any(counts):
+            return None
+        turn = torch.tensor([fused.turn[relation] for relation in ids], device=device)
+        turn = turn.repeat_interleave(torch.tensor(counts, device=device), output_size=sum(counts))
+        own_ids, offsets = torch.cat(list(ids.values())), fused.edge_ptr[turn]
+        if bool(((own_ids < 0) | (own_ids >= fused.edge_ptr[turn + 1] - offsets)).any()):
+            for relation, edges in ids.items():
+                check_range(edges, f"exclude[{relation}]", relations[relation].num_edges, "edges in that relation")
+        return offsets.add_(own_ids)
+
+    def _check_everything(self) -> None:
+        for relation, prob in self.probs.items():
+            with naming("prob", relation):
+                check_prob(prob)
 
 
-def _as_seeds(seeds: Any, num_nodes: Mapping[str, int], device: torch.device) -> dict[str, Tensor]:
-    checked = {}
-    for node_type, ids in by_type(seeds, num_nodes, "seeds").items():
-        name, count = f"seeds[{node_type!r}]", num_nodes[node_type]
-        checked[node_type] = as_ids(ids, name, device, mask_of=count)
-        check_range(checked[node_type], name, count, "nodes of that type")
-    return checked
+def _with_names(
+    value: str | Mapping[Key, object], data: Mapping[Key, Mapping[str, Tensor]], what: str
+) -> dict[Key, ArrayLike | None]:
+    """One name stands for the data of every type or relation that has it."""
+    if not isinstance(value, str):
+        return {key: named(item, data[key], f"{what}[{key!r}]") for key, item in value.items()}
+    if not (found := {key: own[value] for key, own in data.items() if value in own}):
+        raise ValueError(f"{what} is {value!r}, but no type or relation of the graph has data of that name")
+    return dict(found)
 
 
-def _as_fanouts(fanouts: Any, fused: Fused, replace: bool) -> list[int | dict[Relation, int]]:
-    checked: list[int | dict[Relation, int]] = []
-    for layer, fanout in enumerate(per_layer(fanouts)):
-        name = f"fanouts[{layer}]"
-        if isinstance(fanout, Mapping):
-            counts = by_relation(fanout, fused.turn, name)
-            _check_complete(counts, fused.turn, name, "0 takes no edge and -1 takes all")
-            checked.append({key: as_fanout(count, f"{name}[{key}]", replace) for key, count in counts.items()})
-        else:
-            checked.append(as_fanout(fanout, name, replace))
-    return checked
-
-
-def _check_complete(given: Mapping[Any, Any], keys: Collection[Any], name: str, hint: str) -> None:
+def _check_complete(given: Collection[Key], keys: Collection[Key], name: str, hint: str) -> None:
     if len(given) < len(keys):
         raise ValueError(f"{name} lacks {next(key for key in keys if key not in given)!r}; {hint}")
-
-
-def _without_none(values: dict[Any, Any]) -> dict[Any, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def _rules(
-    fanout: int | dict[Relation, int], fused: Fused, recent: Collection[Relation], weighted: Collection[Relation]
-) -> tuple[list[Rule], list[int]]:
-    """A layer's distinct rules, and if there are several, which one each relation follows."""
-    count = len(fused.relations)
-    if isinstance(fanout, int) and len(recent) in (0, count) and len(weighted) in (0, count):
-        return [(fanout, bool(recent), bool(weighted))], []
-    rules = [
-        (fanout if isinstance(fanout, int) else fanout[relation], relation in recent, relation in weighted)
-        for relation in fused.relations
-    ]
-    numbers = {rule: number for number, rule in enumerate(dict.fromkeys(rules))}
-    return list(numbers), [numbers[rule] for rule in rules]
-
-
-_probs: Kept[Tensor] = Kept()
-
-
-def _fused_prob(graph: HeteroGraph, fused: Fused, topology: Topology, probs: dict[Relation, Any]) -> Tensor:
-    """A weight per position. Those of relations that have none are never read."""
-    given, relations = [probs.get(relation) for relation in fused.relations], graph.relations
-    tensors: list[Tensor | None] = [None] * len(given)
-    for relation, prob in probs.items():
-        with naming("prob", relation):
-            tensors[fused.turn[relation]] = as_prob(prob, relations[relation].topology)
-
-    def build() -> Tensor:
-        is_single = all(tensor is None or tensor.dtype == torch.float32 for tensor in tensors)
-        joined = torch.zeros(
-            topology.num_edges, dtype=torch.float32 if is_single else torch.float64, device=graph.device
-        )
-        for relation, tensor, offset in zip(fused.relations, tensors, fused.edge_offsets, strict=False):
-            if tensor is not None:
-                with naming("prob", relation):
-                    check_prob(tensor)
-                joined[offset : offset + len(tensor)] = tensor
-        return topology.by_position(joined)
-
-    return _probs.get(topology, given, tensors, build)
-
-
-def _excluded_positions(graph: HeteroGraph, fused: Fused, topology: Topology, exclude: Any) -> Tensor | None:
-    """The ids of all relations are checked and looked up together."""
-    relations, device = graph.relations, graph.device
-    ids = {
-        relation: as_ids(edges, f"exclude[{relation}]", device, mask_of=relations[relation].num_edges)
-        for relation, edges in _without_none(by_relation(exclude, fused.turn, "exclude")).items()
-    }
-    counts = [edges.shape[0] for edges in ids.values()]
-    if not any(counts):
-        return None
-    turn = torch.tensor([fused.turn[relation] for relation in ids], device=device)
-    turn = turn.repeat_interleave(torch.tensor(counts, device=device), output_size=sum(counts))
-    own_ids, offsets = torch.cat(list(ids.values())), fused.edge_ptr[turn]
-    if bool(((own_ids < 0) | (own_ids >= fused.edge_ptr[turn + 1] - offsets)).any()):
-        for relation, edges in ids.items():
-            check_range(edges, f"exclude[{relation}]", relations[relation].num_edges, "edges in that relation")
-    return topology.positions_of(offsets.add_(own_ids))
-
-
-def _timeline(fused: Fused, timing: Timing, clock: Clock) -> tuple[Timeline, set[Relation]]:
-    """Also the relations that have times."""
-    # A reverse relation that was left out by accident would show every seed its future.
-    edge_runs, node_runs, hint = [], [], "give it times, or None if it exists at all times"
-    timed: set[Relation] = set()
-    if timing.edge_time is not None:
-        times = by_relation(timing.edge_time, fused.turn, "edge_time")
-        _check_complete(times, fused.turn, "edge_time", hint)
-        offsets = fused.edge_offsets
-        edge_runs = [Run(f"edge_time[{key}]", times[key], offsets[i + 1] - offsets[i]) for key, i in fused.turn.items()]
-        timed.update(_without_none(times))
-    if timing.node_time is not None:
-        node_times = by_type(timing.node_time, fused.num_nodes, "node_time")
-        _check_complete(node_times, fused.num_nodes, "node_time", hint)
-        node_runs = [Run(f"node_time[{key!r}]", node_times[key], count) for key, count in fused.num_nodes.items()]
-        timed.update(relation for relation, facing in fused.facing.items() if node_times[facing[0]] is not None)
-    return timeline_of(fused.topology, edge_runs, node_runs, clock), timed
-
-
-def _cutoffs(
-    timeline: Timeline, seeds: dict[str, Tensor], timing: Timing, clock: Clock, node_types: Collection[str]
-) -> Tensor:
-    """Those of all seeds, type after type in the order of `seeds`."""
-    given = timing.seed_time
-    is_one_time = not isinstance(given, Mapping) and not isinstance(given, Sequence) and getattr(given, "ndim", 0) == 0
-    times = dict.fromkeys(seeds, given) if is_one_time else by_type(given, node_types, "seed_time")
-    if times.keys() != seeds.keys():
-        raise ValueError(f"seed_time has the node types {list(times)}, but needs those of seeds: {list(seeds)}")
-    cutoffs = [timeline.keys[0][:0]]
-    for node_type, ids in seeds.items():
-        name = f"seed_time[{node_type!r}]"
-        cutoffs.append(timeline.cutoffs(clock.read(times[node_type], name), name, len(ids), timing.ties))
-    return torch.cat(cutoffs)
-
-
-def _make_layers(
-    graph: HeteroGraph, fused: Fused, layers: list[Any], nodes: list[list[Tensor]], seeds: list[list[Tensor]]
-) -> list[HeteroBlock]:
-    """The kernel's result, with the weights and edge data of the graph that it came from."""
-    relations, facing = graph.relations, fused.facing
-    weights = {key: edges.edge_weight for key, edges in relations.items() if edges.edge_weight is not None}
-    edata = {facing[key]: dict(edges.edata) for key, edges in relations.items() if edges.edata}
-
-    def typed(tensors: list[Tensor]) -> Any:
-        return dict(zip(fused.num_nodes, tensors, strict=True)) if tensors else None
-
-    blocks = []
-    for i, (row_bounds, edge_bounds, row_dst, row_ptr, indices, edge_ids) in enumerate(layers):
-        sampled_weights = {}
-        for relation, weight in weights.items():
-            begin, end = edge_bounds[fused.turn[relation] : fused.turn[relation] + 2]
-            sampled_weights[facing[relation]] = weight.index_select(0, edge_ids[begin:end])
-        ends = typed(nodes[i]), typed(nodes[i + 1]), typed(seeds[i]), typed(seeds[i + 1])
-        edges = row_bounds, edge_bounds, row_dst, row_ptr, indices, edge_ids
-        blocks.append(HeteroBlock(fused.places, *edges, *ends, sampled_weights, edata))
-    return blocks

@@ -1,6 +1,7 @@
 """Random walks, and the blocks that PinSAGE (Ying et al., KDD 2018) makes from them."""
 
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -8,19 +9,15 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.block import Block
+from gnnpipe.draw import Draw
 from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.sample.pinsage import pinsage_layers
+from gnnpipe.kernels.sample.pinsage import take_most_visited
 from gnnpipe.kernels.sample.walks import walk_from
-from gnnpipe.sampling.arguments import (
-    as_draw,
-    as_fanouts,
-    excluded_positions,
-    explaining,
-    oriented,
-)
+from gnnpipe.sampling.arguments import ArrayOrName, EdgeDir, Options, as_fanouts
+from gnnpipe.sampling.engine import sample_layers
+from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.stores import ask_store, is_store
 from gnnpipe.tensors.inputs import ArrayLike, as_int
-from gnnpipe.tensors.scratch import node_table
 
 # The arguments alone set the work per seed, so a slip such as sys.maxsize must not get through.
 MAX_STEPS = 2**20
@@ -38,9 +35,9 @@ def random_walks(
     seeds: ArrayLike,
     length: int,
     restart_prob: float = 0.0,
-    prob: ArrayLike | None = None,
+    prob: ArrayOrName | None = None,
     exclude: ArrayLike | None = None,
-    edge_dir: str = "in",
+    edge_dir: EdgeDir = "in",
     generator: Generator | None = None,
 ) -> Walks:
     """A walk of `length` steps from each seed. At a dead end a walk stays where it is.
@@ -65,14 +62,10 @@ def random_walks(
     if is_store(graph):
         options = {"prob": prob, "exclude": exclude, "edge_dir": edge_dir, "generator": generator}
         return Walks(*ask_store(random_walks, graph, seeds, length, restart_prob=restart_prob, **options))
-    _, topology = oriented(graph, edge_dir)
-    seeds, prob = as_draw(topology, seeds, prob, generator)
-    steps = length, restart_prob, prob, excluded_positions(exclude, topology)
-    with explaining(topology, seeds, prob):
+    plain = Plain(graph, seeds, Options(False, prob, exclude, edge_dir, generator))
+    with plain as view:
         return Walks(
-            *compiled_without_grad(walk_from)(
-                topology.indptr, topology.indices, topology.edge_ids, seeds, *steps, generator
-            )
+            *compiled_without_grad(walk_from)(view, plain.seeds, length, restart_prob, plain.weights, generator)
         )
 
 
@@ -84,9 +77,9 @@ def pinsage_blocks(
     length: int = 2,
     stop_prob: float = 0.5,
     stride: int = 1,
-    prob: ArrayLike | None = None,
+    prob: ArrayOrName | None = None,
     exclude: ArrayLike | None = None,
-    edge_dir: str = "in",
+    edge_dir: EdgeDir = "in",
     generator: Generator | None = None,
 ) -> list[Block]:
     """Blocks that link each destination to the nodes that its walks visit most, with the counts as weights.
@@ -119,19 +112,19 @@ def pinsage_blocks(
         shape = {"num_walks": num_walks, "length": length, "stop_prob": stop_prob, "stride": stride}
         options = {"prob": prob, "exclude": exclude, "edge_dir": edge_dir, "generator": generator}
         return list(ask_store(pinsage_blocks, graph, seeds, fanouts, **shape, **options))
-    adjacency, topology = oriented(graph, edge_dir)
-    seeds, prob = as_draw(topology, seeds, prob, generator)
-    steps = num_walks, length, stride, stop_prob, prob, excluded_positions(exclude, topology)
-    table = node_table(topology.num_dst, adjacency.device)
-    with explaining(topology, seeds, prob):
-        layers = compiled_without_grad(pinsage_layers)(
-            topology.indptr, topology.indices, topology.edge_ids, seeds, fanouts, *steps, table, generator
-        )
-    dtype = torch.get_default_dtype()
-    return [
-        Block(indptr, indices, src_nodes, dst_nodes, torch.full_like(indices, topology.num_edges), counts.to(dtype))
-        for indptr, indices, src_nodes, dst_nodes, counts in layers
-    ]
+    plain = Plain(graph, seeds, Options(False, prob, exclude, edge_dir, generator))
+    most = num_walks * length
+    take = partial(compiled_without_grad(take_most_visited), num_walks, length, stride, stop_prob)
+    layers, frontiers = sample_layers(
+        plain, plain.rules([most if f < 0 else min(f, most) for f in fanouts]), lambda _: take
+    )
+    blocks = []
+    for (indptr, counts, columns, *_), src, dst in zip(layers, frontiers, frontiers[1:], strict=False):
+        no_edge = torch.full_like(columns, plain.topology.num_edges, dtype=torch.int64)
+        draw = Draw(indptr, columns, len(src[1]), no_edge, None)
+        draw._weight = counts.to(torch.get_default_dtype())
+        blocks.append(Block.drawn(draw, src[1], dst[1], None, None))
+    return blocks
 
 
 def as_steps(value: Any, name: str) -> int:

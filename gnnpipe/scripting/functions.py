@@ -3,20 +3,21 @@
 These take tensors only, check them as the plain calls do, and run the same kernels.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe import aggregation, batching
+from gnnpipe import batching
 from gnnpipe.kernels.rows.edges import compress_edges, edge_order, in_order
 from gnnpipe.kernels.rows.packing import first_broken_part, join_parts
 from gnnpipe.kernels.rows.ragged import check_ids, pointers, row_of_entries
 from gnnpipe.kernels.rows.reduction import reduce_rows
-from gnnpipe.kernels.sample.neighbors import sample_layers
-from gnnpipe.sampling import blocks
+from gnnpipe.kernels.sample.view import plain_view
 from gnnpipe.sampling.arguments import MAX_FANOUT_WITH_REPLACEMENT
-from gnnpipe.scripting.tuples import BatchTuple, BlockTuple, block_tuples, csr_tensor, scripted_ids, weight_or_ones
+from gnnpipe.scripting.tuples import BatchTuple, BlockTuple, csr_tensor, sample_tuples, scripted_ids, weight_or_ones
+from gnnpipe.sparse import silence_beta_warning
 
 # A named tuple that Python passes for `Any` loses its name, so these are told by the types of their fields.
 _BlockFields: Any = tuple.__class_getitem__(tuple(BlockTuple.__annotations__.values()))
@@ -52,8 +53,8 @@ def sample_blocks(
     elif edge_dir != "in":
         raise ValueError(f"edge_dir must be 'in' or 'out', not '{edge_dir}'")
     excluded = None if exclude is None else _excluded_positions(exclude, edge_ids, indices)
-    layers = sample_layers(indptr, indices, edge_ids, seeds, fanouts, replace, prob, excluded, None, generator)
-    return block_tuples(layers, weight)
+    view = plain_view(indptr, indices, edge_ids, num_nodes, False, excluded)
+    return sample_tuples(view, seeds, fanouts, replace, prob, weight, generator)
 
 
 def batch(graphs: list[Tensor]) -> BatchTuple:
@@ -189,6 +190,10 @@ def _join_weights(parts: list[tuple[Tensor, Tensor, Tensor | None, int]]) -> Ten
     return torch.cat([weight_or_ones(part[2], part[1]).to(first.dtype) for part in parts])
 
 
-vars(blocks.sample_blocks)["__prepare_scriptable__"] = lambda: sample_blocks
+def entry_point(name: str) -> Callable[..., object]:
+    silence_beta_warning()  # scripted code makes its sparse tensors itself
+    function: Callable[..., object] = globals()[name]
+    return function
+
+
 vars(batching.batch)["__prepare_scriptable__"] = lambda: batch
-vars(aggregation.aggregate)["__prepare_scriptable__"] = lambda: aggregate

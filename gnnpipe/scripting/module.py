@@ -10,11 +10,12 @@ from torch import Generator, Tensor, nn
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.block import Block
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.sample.neighbors import sample_layers
 from gnnpipe.kernels.sample.traceable import trace_layers
-from gnnpipe.sampling.arguments import as_fanouts, as_prob, check_flag, check_prob, oriented
+from gnnpipe.kernels.sample.view import plain_view
+from gnnpipe.sampling.arguments import as_fanouts, as_prob, check_flag, check_prob, named, oriented
 from gnnpipe.sampling.blocks import sample_blocks
-from gnnpipe.scripting.tuples import BlockTuple, block_tuples, dense_block, scripted_ids
+from gnnpipe.scripting.tuples import BlockTuple, dense_block, sample_tuples, scripted_ids
+from gnnpipe.sparse import silence_beta_warning
 from gnnpipe.tensors.inputs import ArrayLike, as_integers
 from gnnpipe.topology import Topology
 
@@ -45,14 +46,15 @@ class NeighborSampler(nn.Module):
         edge_dir: str = "in",
     ) -> None:
         super().__init__()
+        silence_beta_warning()  # scripted code makes its sparse tensors itself
         adjacency, topology = oriented(csc, edge_dir)
         self.replace = check_flag(replace, "replace")
         self.fanouts = as_fanouts(fanouts, self.replace)
         # An exported program cannot check what it reads, so all of it is checked here.
         if not isinstance(csc, Adjacency):
             topology.validated("the graph")
-        if (prob := as_prob(prob, topology)) is not None:
-            check_prob(prob)
+        if prob is not None:
+            check_prob(prob := as_prob(named(prob, getattr(adjacency, "edata", {}), "prob"), topology))
         self.num_nodes = topology.num_dst
         self.highest_degree = int(topology.indptr.diff().max()) if self.num_nodes else 0
         self._keep("indptr", topology.indptr.detach())
@@ -75,11 +77,8 @@ class NeighborSampler(nn.Module):
             return cast(list[BlockTuple], self._trace(seeds) if torch.compiler.is_compiling() else self.sample(seeds))
         else:  # noqa: RET505 (TorchScript compiles only this branch)
             seeds = scripted_ids(seeds, "seeds", self.indptr.device, self.num_nodes)
-            prob = self._prob_here()
-            layers = sample_layers(
-                self.indptr, self.indices, self.edge_ids, seeds, self.fanouts, self.replace, prob, None, None, None
-            )
-            return block_tuples(layers, self.edge_weight)
+            view = plain_view(self.indptr, self.indices, self.edge_ids, self.num_nodes, True, None)
+            return sample_tuples(view, seeds, self.fanouts, self.replace, self._prob_here(), self.edge_weight, None)
 
     def _prob_here(self) -> Tensor | None:
         prob = self.prob

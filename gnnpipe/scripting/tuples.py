@@ -3,9 +3,14 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
-from gnnpipe.kernels.rows.ragged import row_of_entries
+from gnnpipe.kernels.pick.rules import Rule
+from gnnpipe.kernels.pick.weighted import Weights
+from gnnpipe.kernels.rows.ragged import ids_at, row_of_entries
+from gnnpipe.kernels.rows.sorting import sort_rows
+from gnnpipe.kernels.sample.layers import sample_layers
+from gnnpipe.kernels.sample.view import View
 
 
 class BlockTuple(NamedTuple):
@@ -41,13 +46,25 @@ class BatchTuple(NamedTuple):
     num_edges: int
 
 
-def block_tuples(
-    layers: list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]], graph_weight: Tensor | None
+def sample_tuples(
+    view: View,
+    seeds: Tensor,
+    fanouts: list[int],
+    replace: bool,
+    prob: Tensor | None,
+    graph_weight: Tensor | None,
+    generator: Generator | None,
 ) -> list[BlockTuple]:
-    """From what `sample_layers` returns, and the graph's weight per edge id."""
+    """A tuple has no place for work that is put off, so each block is finished here."""
+    weights = None if prob is None else Weights(prob, view.edge_ids, 0)
+    rules = [([Rule(fanout, replace, False, weights)], [0]) for fanout in fanouts]
+    layers, frontiers = sample_layers(view, seeds, [seeds.size(0)], rules, None, generator)
     blocks: list[BlockTuple] = []
-    for indptr, indices, src_nodes, dst_nodes, edge_ids in layers:
+    for i, layer in enumerate(layers):
+        indptr, src_nodes, dst_nodes = layer[0].long(), frontiers[i][1], frontiers[i + 1][1]
+        indices, order = sort_rows(indptr, layer[2], src_nodes.size(0))
         edge_index = torch.stack([indices, row_of_entries(indptr, indices.size(0))])
+        edge_ids = ids_at(view.edge_ids, layer[1].index_select(0, order))
         block = dense_block(indptr, edge_index, src_nodes, dst_nodes, edge_ids, graph_weight)
         blocks.append(BlockTuple(csr_tensor(indptr, block.indices, block.weight, block.num_src), *block[1:]))
     return blocks
@@ -80,7 +97,7 @@ def dense_block(
 
 
 def weight_or_ones(weight: Tensor | None, indices: Tensor) -> Tensor:
-    return torch.ones([1], device=indices.device).expand([indices.size(0)]) if weight is None else weight
+    return torch.ones([indices.size(0)], device=indices.device) if weight is None else weight
 
 
 def csr_tensor(indptr: Tensor, indices: Tensor, values: Tensor, num_src: int) -> Tensor:

@@ -3,64 +3,90 @@
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-from gnnpipe.tensors.watch import Watch
+from gnnpipe.tensors.writes import write_count
 
 Index = TypeVar("Index")
 
-
-class _Copy:
-    """A `Watch` for memory whose changes torch does not count: NumPy's, and that of inference tensors."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor.clone()
-
-    def is_still(self, tensor: Tensor) -> bool:
-        return self.tensor.dtype == tensor.dtype and self.tensor.equal(tensor)
+_SHORT = 2**17  # comparing this many numbers costs less than a small call
+_SPOTS = 1024
 
 
-class Kept(Generic[Index]):
+class Snapshot:
+    """A tensor's values at one time. A short tensor is always compared in full, as is one whose writes nobody counts.
+
+    For a long one the count of writes must stand still and spot checks agree. That misses a few entries written
+    through `.data` or NumPy, which `holds_at` finds if they matter.
+    """
+
+    def __init__(self, tensor: Tensor, is_counted: bool, is_whole: bool) -> None:
+        self.is_exact = len(tensor) <= _SHORT or not is_counted or tensor.is_inference()
+        self._spots = slice(None, None, 1 if self.is_exact else len(tensor) // _SPOTS)
+        self._spot_values = tensor[self._spots].clone()
+        self._values = self._spot_values if self.is_exact else tensor.clone() if is_whole else None
+        self._source = tensor.detach()  # so that no other tensor gets its address
+        self._stamp = None if self.is_exact else _stamp(tensor)
+
+    def holds(self, tensor: Tensor, is_counted: bool) -> bool:
+        if tensor.dtype != self._source.dtype or tensor.shape != self._source.shape:
+            return False
+        if not self.is_exact and is_counted and not tensor.is_inference() and _stamp(tensor) == self._stamp:
+            return self._spot_values.equal(tensor[self._spots])
+        return self._values is not None and self._values.equal(tensor)
+
+    def holds_at(self, tensor: Tensor, places: Sequence[Tensor]) -> bool:
+        """Whether a whole snapshot agrees with `tensor` at these places."""
+        assert self._values is not None
+        if len(tensor) <= 12 * sum(map(len, places)):  # in order, memory is that much faster
+            return self._values.equal(tensor)
+        return all(self._values.index_select(0, at).equal(tensor.index_select(0, at)) for at in places)
+
+
+def _stamp(tensor: Tensor) -> tuple[int, tuple[int, ...], int]:
+    return tensor.data_ptr(), tensor.stride(), write_count(tensor)
+
+
+# A tensor, and whether torch counts the writes to it, as it does not for one that stands in for an array or a list.
+Source = tuple[Tensor, bool] | None
+Entry = tuple[Index, list[Snapshot | None]]
+
+
+class IndexCache(Generic[Index]):
     """The last `count` indexes of each graph or topology, for as long as that lives."""
 
-    def __init__(self, count: int = 3) -> None:
-        self._count = count
-        self._entries: dict[int, list[tuple[list[Any], Index]]] = {}  # by id, as tensors cannot be compared
+    def __init__(self, count: int, keeps_values: bool) -> None:
+        self._count, self._keeps_values = count, keeps_values
+        self._entries: dict[int, list[Entry[Index]]] = {}  # by id, as tensors cannot be compared
         self._building = threading.Lock()
 
-    def get(
-        self, owner: object, given: Sequence[Any], tensors: Sequence[Tensor | None], build: Callable[[], Index]
-    ) -> Index:
-        """`build()`, which reads `tensors`. Those are what the user's `given` arrays were converted to."""
-        if (index := self._find(owner, tensors)) is not None:
-            return index
+    def get(self, owner: object, sources: Sequence[Source], build: Callable[[], Index]) -> Entry[Index]:
+        """`build()`, which reads `sources`, with a snapshot of each."""
+        if (entry := self._find(owner, sources)) is not None:
+            return entry
         with self._building, torch.inference_mode(False):  # an index may be trained on later
-            if (index := self._find(owner, tensors)) is not None:
-                return index
-            watches = [_watch(array, tensor) for array, tensor in zip(given, tensors, strict=True)]
-            index = build()
+            if (entry := self._find(owner, sources)) is not None:
+                return entry
+            snapshots = [source and Snapshot(*source, self._keeps_values) for source in sources]
+            entry = build(), snapshots
             if id(owner) not in self._entries:
                 weakref.finalize(owner, self._entries.pop, id(owner), None)
-            self._entries[id(owner)] = [(watches, index), *self._entries.get(id(owner), [])][: self._count]
-            return index
+            self._entries[id(owner)] = [entry, *self._entries.get(id(owner), [])][: self._count]
+            return entry
 
-    def _find(self, owner: object, tensors: Sequence[Tensor | None]) -> Index | None:
-        for watches, index in self._entries.get(id(owner), ()):
-            if len(watches) == len(tensors) and all(map(_is_still, watches, tensors)):
-                return index
+    def drop(self, owner: object, index: Index) -> None:
+        with self._building:
+            self._entries[id(owner)] = [entry for entry in self._entries[id(owner)] if entry[0] is not index]
+
+    def _find(self, owner: object, sources: Sequence[Source]) -> Entry[Index] | None:
+        for entry in self._entries.get(id(owner), ()):
+            if len(entry[1]) == len(sources) and all(map(_holds, entry[1], sources)):
+                return entry
         return None
 
 
-def _watch(array: Any, tensor: Tensor | None) -> Watch | _Copy | None:
-    if tensor is None:
-        return None
-    return Watch(tensor) if isinstance(array, Tensor) and not tensor.is_inference() else _Copy(tensor)
-
-
-def _is_still(watch: Watch | _Copy | None, tensor: Tensor | None) -> bool:
-    if watch is None or tensor is None:
-        return watch is None and tensor is None
-    return watch.is_still(tensor)
+def _holds(snapshot: Snapshot | None, source: Source) -> bool:
+    return snapshot is source if snapshot is None or source is None else snapshot.holds(*source)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from hypothesis import given
@@ -7,7 +9,9 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.numbering import number_nodes
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, count_below
 from gnnpipe.kernels.rows.sorting import sort_columns
-from gnnpipe.kernels.sample.neighbors import sample_layers
+from gnnpipe.kernels.sample.layers import sample_layers
+from gnnpipe.sampling.arguments import Options
+from gnnpipe.sampling.plain import Plain
 from gnnpipe.topology import Topology
 from tests.sampling_reference import graph_with_degrees
 
@@ -15,13 +19,13 @@ from tests.sampling_reference import graph_with_degrees
 @pytest.mark.parametrize("option", ["plain", "replace", "prob", "exclude"])
 @pytest.mark.parametrize("num_seeds", [5, 4000])
 def test_compiled_and_plain_kernels_agree_with_and_without_scratch(device, option, num_seeds):
-    topology = graph_with_degrees(torch.empty(20_000).log_normal_(2, 1).long(), device).topology
-    prob = torch.rand(topology.num_edges, device=device) if option == "prob" else None
-    excluded = torch.arange(0, topology.num_edges, 3, device=device) if option == "exclude" else None
-    arguments = topology.indptr, topology.indices, topology.edge_ids, torch.arange(num_seeds, device=device)
-    arguments += [-1, 30, 3], option == "replace", prob, excluded
+    graph = graph_with_degrees(torch.empty(20_000).log_normal_(2, 1).long(), device)
+    prob = torch.rand(graph.num_edges, device=device) if option == "prob" else None
+    excluded = torch.arange(0, graph.num_edges, 3, device=device) if option == "exclude" else None
+    plain = Plain(graph, range(num_seeds), Options(option == "replace", prob, excluded))
+    arguments = plain.view, plain.seeds, plain.sizes, plain.rules([-1, 30, 3])
     table = torch.randint(2**31 - 1, (20_000,), dtype=torch.int32, device=device)
-    assert compiled(sample_layers) is not sample_layers
+    assert (compiled(sample_layers) is sample_layers) == (os.environ.get("GNNPIPE_COMPILE") == "0")
     torch.testing.assert_close(
         compiled(sample_layers)(*arguments, table, torch.Generator(device).manual_seed(1)),
         sample_layers(*arguments, None, torch.Generator(device).manual_seed(1)),

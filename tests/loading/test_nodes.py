@@ -13,8 +13,6 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe import NodeLoader
-from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.sample.together import sample_together
 from gnnpipe.sampling import labor_blocks
 from gnnpipe.tensors.buffers import Buffers
 from tests.loading.common import BOUGHT, BUYS, Store, contents, random_graph, shop
@@ -62,16 +60,6 @@ def test_batches_sampled_together_are_uniform_and_independent():
     draws = [tuple(sorted(mb.blocks[0].edge_ids.tolist())) for mb in loader]
     subsets = list(combinations(range(4), 2))
     assert fits(zip(draws[::2], draws[1::2], strict=True), evenly((a, b) for a in subsets for b in subsets))
-
-
-def test_compiled_and_plain_kernels_agree():
-    topology = random_graph().topology
-    arguments = topology.indptr, topology.indices, topology.edge_ids, list(torch.arange(9).split(4)), [2, 3], False
-    results = [
-        contents(kernel(*arguments, None, None, torch.Generator().manual_seed(0)))
-        for kernel in (sample_together, compiled(sample_together))
-    ]
-    assert results[0] == results[1]
 
 
 def test_same_at_any_thread_count_and_after_resuming():

@@ -9,11 +9,15 @@ from torch.utils.data import DataLoader
 
 import gnnpipe
 from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.sample.labor import labor_layers
-from gnnpipe.kernels.sample.pinsage import pinsage_layers
+from gnnpipe.kernels.pick.rules import Rule
+from gnnpipe.kernels.sample.labor import pick_labor
+from gnnpipe.kernels.sample.pinsage import take_most_visited
+from gnnpipe.kernels.sample.ranges import find_ranges
 from gnnpipe.kernels.sample.subgraphs import extract_subgraph
 from gnnpipe.kernels.sample.walks import walk_from
 from gnnpipe.sampling import induced_subgraph, khop_subgraph, labor_blocks, pinsage_blocks, random_walks
+from gnnpipe.sampling.arguments import Options
+from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.subgraphs import subgraph_blocks
 from gnnpipe.topology import Topology
 from tests.graphs import csr
@@ -53,21 +57,23 @@ def graph(device):
 @pytest.mark.parametrize("option", ["plain", "prob", "exclude"])
 @pytest.mark.parametrize("num_seeds", [5, 3000])
 def test_compiled_and_plain_kernels_agree_with_and_without_scratch(graph, option, num_seeds):
-    device, rows = graph.device, (graph.topology.indptr, graph.topology.indices, graph.topology.edge_ids)
+    device = graph.device
     seeds = torch.randint(5000, (num_seeds,), device=device)
     prob = torch.rand(graph.num_edges, device=device) if option == "prob" else None
     excluded = torch.arange(0, graph.num_edges, 3, device=device) if option == "exclude" else None
+    plain = Plain(graph, seeds, Options(prob=prob, exclude=excluded))
+    view, rule, salts = plain.view, Rule(3, False, False, plain.weights), torch.tensor([3, 5, 7], device=device).int()
 
     def results(prepare, table):
         generator = torch.Generator(device).manual_seed(1)
+        ranges = find_ranges(view, seeds, None)
         return [
-            prepare(labor_layers)(*rows, seeds, [30, 3], excluded, table, generator),
-            prepare(walk_from)(*rows, seeds, 4, 0.1, prob, excluded, generator),
-            prepare(pinsage_layers)(*rows, seeds, [3, 2], 3, 2, 2, 0.5, prob, excluded, table, generator),
-            [prepare(extract_subgraph)(*rows, excluded, seeds, k, *rows[:2], excluded, table) for k in (None, 1, 6)],
+            prepare(pick_labor)(salts, view, seeds, *ranges, rule._replace(weights=None), generator),
+            prepare(walk_from)(view, seeds, 4, 0.1, plain.weights, generator),
+            prepare(take_most_visited)(3, 2, 2, 0.5, view, (seeds, None, 0, -1), rule, generator),
+            [prepare(extract_subgraph)(view, seeds, hops, view, table) for hops in (None, 1, 6)],
         ]
 
-    assert compiled(walk_from) is not walk_from
     table = torch.randint(2**31 - 1, (5000,), dtype=torch.int32, device=device)
     torch.testing.assert_close(results(compiled, table), results(lambda kernel: kernel, None), rtol=0, atol=0)
 

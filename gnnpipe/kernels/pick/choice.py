@@ -4,7 +4,7 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.exclusion import Exclusion, list_banned, overwrite_banned
-from gnnpipe.kernels.pick.weighted import read_weights
+from gnnpipe.kernels.pick.weighted import Weights, read_weights
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 
 
@@ -13,8 +13,7 @@ def choose_weighted(
     start: Tensor,
     degree: Tensor,
     row: Tensor,
-    prob: Tensor,
-    edge_ids: Tensor | None,
+    prob: Weights,
     exclusion: Exclusion | None,
     generator: Generator | None,
 ) -> tuple[Tensor, Tensor] | None:
@@ -30,7 +29,7 @@ def choose_weighted(
     sums: list[Tensor] = []
     for begin in range(0, owner.size(0), 8192):
         some_first, some_count = first[begin : begin + 8192], count[begin : begin + 8192]
-        weights = read_weights(prob, edge_ids, some_first, some_count, 32)
+        weights = read_weights(prob, some_first, some_count, 32)
         if not float(weights.min()) >= 0:
             return None
         if exclusion is not None:
@@ -49,7 +48,7 @@ def choose_weighted(
     draws = torch.rand([2, row.size(0)], generator=generator, dtype=torch.float64, device=row.device)
     piece = torch.searchsorted(running[1:-1], draws[0].mul_(size).long().add_(low), right=True)
     first, count = first.index_select(0, piece), count.index_select(0, piece)
-    weights = read_weights(prob, edge_ids, first, count, 32)
+    weights = read_weights(prob, first, count, 32)
     if exclusion is not None:
         drop_excluded(weights, exclusion, nodes.index_select(0, row), first, count)
     within = weights.cumsum(1, dtype=torch.float64)

@@ -3,7 +3,8 @@
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.kernels.rows.ragged import bit_length
+from gnnpipe.kernels.rows.numbering import last_places, last_places_by_hash
+from gnnpipe.kernels.rows.ragged import bit_length, counting, pointers
 from gnnpipe.kernels.rows.tiles import slot_numbers
 
 
@@ -34,22 +35,18 @@ def scaled_draw(degree: Tensor, uniform: Tensor) -> Tensor:
 
 
 def draw_distinct(degree: Tensor, k: int, highest: int, generator: Generator | None) -> Tensor:
-    """[k, m] distinct offsets below `degree` [m], every subset equally likely. No degree is above `highest`.
-
-    A row with fewer than k entries gets them all in its first slots, then offsets past its end.
-    """
+    """[k, m] distinct offsets below `degree` [m], every subset equally likely. Degrees are from k to `highest`."""
     uniform = uniforms(k, degree.size(0), degree.device, generator)
     # The first method is quadratic in k, and makes more calls than the second, but cheaper ones.
-    if k <= 24 or (k <= 512 and degree.size(0) >= 96):
+    if k <= 16 or (k <= 128 and degree.size(0) >= 256):
         return lehmer_draw(degree, uniform, highest)
-    return floyd_draw(degree, uniform)
+    return floyd_draw(degree, uniform, False)
 
 
 def lehmer_draw(degree: Tensor, uniform: Tensor, highest: int) -> Tensor:
     """Slot j draws a rank among the `degree - j` offsets that the slots before it left."""
     k, size = uniform.size(0), degree.double()
-    scaled = uniform.mul_(size - slot_numbers(k, size))
-    rank = scaled.to(torch.int16 if max(highest, k) < 32768 else degree.dtype).clamp_min_(0)
+    rank = uniform.mul_(size - slot_numbers(k, size)).to(torch.int16 if highest < 32768 else degree.dtype)
     # From the back: putting slot j's offset back moves each later rank at or above it up by one.
     slots = rank.unbind(0)
     above = rank.new_empty([k - 1, rank.size(1)])
@@ -59,22 +56,36 @@ def lehmer_draw(degree: Tensor, uniform: Tensor, highest: int) -> Tensor:
     return rank
 
 
-def floyd_draw(degree: Tensor, uniform: Tensor) -> Tensor:
-    """Floyd's algorithm: slot j draws up to `top[j] = degree - k + j`, and takes `top[j]` if its draw is taken.
+def floyd_draw(degree: Tensor, uniform: Tensor, straight: bool) -> Tensor:
+    """Floyd's algorithm: slot j draws up to its top, `degree - 1 - j`, and takes that top if its draw is taken.
 
-    A draw is taken if an earlier slot drew the same, or if it is the top of an earlier slot whose own
-    draw was taken. The first shows in a sort; the second forms chains, followed by pointer doubling.
+    Slots take turns from the last. A draw is taken if a later slot drew the same, or if it is the top of a later slot
+    whose own draw was taken. Those links form chains, which pointer doubling follows. `straight` code has no branch.
     """
     k = uniform.size(0)
-    slot = torch.arange(k, device=degree.device)
-    base = (degree.long() - k).clamp_min_(0).unsqueeze(1)  # [m, 1]
-    top = base + slot  # [m, k]
-    draw = uniform.t().contiguous().mul_(top + 1).long()
-    draw = torch.where(base > 0, draw, top)
-    ordered, order = draw.sort(stable=True, dim=1)
-    taken = torch.zeros_like(draw, dtype=torch.bool).scatter_(1, order[:, 1:], ordered[:, 1:] == ordered[:, :-1])
-    link = torch.where(draw >= base, draw - base, slot)
+    slot, last = slot_numbers(k, degree), degree - 1
+    top = last - slot  # [k, m]
+    draw = uniform.mul_(top + 1).to(degree.dtype)
+    is_repeat = find_repeats(draw, degree, straight)
+    owner = last - draw  # the slot whose top was drawn, if that is below k
+    follows = torch.lt(owner, k, out=torch.empty_like(owner)).mul_(1 - is_repeat)
+    link = torch.addcmul(slot, follows, owner.sub_(slot)).long()
     for _ in range(bit_length(k)):
-        taken = taken | taken.gather(1, link)
-        link = link.gather(1, link)
-    return torch.where(taken, top, draw).t()
+        link, before = link.gather(0, link), link
+        if not straight and link.equal(before):
+            break
+    return draw.addcmul_(is_repeat.gather(0, link), top.sub_(draw))
+
+
+def find_repeats(draw: Tensor, degree: Tensor, straight: bool) -> Tensor:
+    """[k, m] in the dtype of `draw`: 1 where a later slot of the column has the same draw."""
+    if straight or not draw.is_cpu:
+        ordered, order = draw.sort(stable=True, dim=0)
+        return torch.zeros_like(draw).scatter_(0, order[:-1], (ordered[:-1] == ordered[1:]).to(draw.dtype))
+    firsts, place = pointers(degree), counting(draw.numel(), draw.device)
+    cells, size = (firsts[:-1] + draw).view(-1), int(firsts[-1])
+    if size > 16 * cells.size(0):
+        last = last_places_by_hash(cells, place)
+    else:
+        last = last_places(cells, place, place.new_empty([size]))
+    return last.ne_(place).view_as(draw).to(draw.dtype)

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.uniform import Pick, pick_uniform
-from gnnpipe.kernels.rows.ragged import bit_length, concatenate_ranges, ramps, value_range
+from gnnpipe.kernels.rows.ragged import bit_length, concatenate_ranges, ramps, row_slices
 
 
 class Exclusion(NamedTuple):
@@ -31,6 +31,14 @@ def find_excluded(exclusion: Exclusion, rows: Tensor, start: Tensor, degree: Ten
     first = start.index_select(0, hit)
     before = torch.searchsorted(exclusion.positions, first)
     return hit, before, torch.searchsorted(exclusion.positions, first + degree.index_select(0, hit)) - before
+
+
+def count_allowed(exclusion: Exclusion | None, rows: Tensor, start: Tensor, degree: Tensor) -> Tensor:
+    """`degree`, less the excluded positions in each range."""
+    if exclusion is None:
+        return degree
+    hit, _, held = find_excluded(exclusion, rows, start, degree)
+    return degree.index_add(0, hit, -held.to(degree.dtype))
 
 
 def list_banned(exclusion: Exclusion | None, rows: Tensor, start: Tensor, degree: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,12 +74,12 @@ def pick_around(
 ) -> Pick:
     """`pick_uniform` as if the excluded positions were not there: it draws ranks among the others."""
     hit, before, held = find_excluded(exclusion, rows, start, degree)
-    pick = pick_uniform(start, degree.index_add(0, hit, -held.to(degree.dtype)), fanout, replace, generator)
-    first = pick.indptr.index_select(0, hit)
-    indptr, entries = concatenate_ranges(first, pick.indptr.index_select(0, hit + 1) - first)
-    rank = pick.positions.index_select(0, entries) - ramps(before, 0, indptr, entries.size(0))
+    degree = degree.index_add(0, hit, -held.to(degree.dtype))
+    indptr, positions = pick_uniform(start, degree, fanout, replace, generator)
+    first, count = row_slices(indptr, hit)
+    hit_ptr, entries = concatenate_ranges(first, count)
+    rank = positions.index_select(0, entries) - ramps(before, 0, hit_ptr, entries.size(0))
     # Excluded position i has `position - i` others before it; a rank moves up past each that it reaches.
     others_before = exclusion.positions - torch.arange(exclusion.positions.size(0), device=start.device)
     rank += torch.searchsorted(others_before, rank, right=True)
-    pick.positions.scatter_(0, entries, rank.to(pick.positions.dtype))
-    return Pick(pick.indptr, pick.positions, pick.span + value_range(held)[1], pick.tilings)
+    return indptr, positions.scatter_(0, entries, rank.to(positions.dtype))

@@ -1,21 +1,14 @@
-"""Picks: which entries of each row to take."""
+"""Picks in which every edge of a row is as likely as any other."""
 
-from typing import NamedTuple
-
+import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.draws import draw_distinct, draw_with_replacement
-from gnnpipe.kernels.rows.ragged import pointers, ramps, value_range
-from gnnpipe.kernels.rows.tiles import Tiling, from_tiles, make_tilings, new_tiles, of_rows, slot_numbers
+from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, ramps, value_range
+from gnnpipe.kernels.rows.tiles import slot_numbers
 
-
-class Pick(NamedTuple):
-    """Ragged rows of positions in an index array."""
-
-    indptr: Tensor  # [n + 1] int64
-    positions: Tensor  # [total] int32 or int64
-    span: int  # two positions of one row differ by less than this
-    tilings: list[Tiling] | None  # of these rows, if the pick had to make them anyway
+# Ragged rows of positions in an index array: pointers [n + 1] int64, and the positions [total] int32 or int64.
+Pick = tuple[Tensor, Tensor]
 
 
 def pick_uniform(start: Tensor, degree: Tensor, fanout: int, replace: bool, generator: Generator | None) -> Pick:
@@ -23,25 +16,35 @@ def pick_uniform(start: Tensor, degree: Tensor, fanout: int, replace: bool, gene
 
     A fanout of -1 takes each position once. `start` and `degree` are [n], of one dtype.
     """
+    if fanout <= 0:
+        return concatenate_ranges(start, degree if fanout < 0 else torch.zeros_like(degree))
     lowest, highest = value_range(degree)
-    if fanout < 0 or (fanout >= highest and not replace):
-        indptr = pointers(degree)
-        return Pick(indptr, ramps(start, 1, indptr, int(indptr[-1])), highest, None)
-    count = degree.sign().mul_(fanout) if replace else degree.clamp_max(fanout)
-    indptr = pointers(count)
-    tilings = make_tilings(count, indptr, min(lowest, 1) * fanout if replace else min(lowest, fanout), fanout)
-    positions = start.new_empty([sum([tiling.num_entries for tiling in tilings])])
-    for tiling in tilings:
-        run_start = start.narrow(0, tiling.first_row, tiling.num_rows)
-        run_degree = degree.narrow(0, tiling.first_row, tiling.num_rows)
-        array, tiles = new_tiles(tiling, start)
-        for rows, tile in zip(tiling.groups, tiles):
-            if tile.size(0) < fanout:  # its rows are taken whole
-                offsets = slot_numbers(tile.size(0), start)
-            elif replace:
-                offsets = draw_with_replacement(of_rows(run_degree, rows), fanout, generator)
-            else:
-                offsets = draw_distinct(of_rows(run_degree, rows), fanout, highest, generator)
-            tile[:, : rows.size(0)].copy_(offsets).add_(of_rows(run_start, rows))
-        from_tiles(tiling, array, positions.narrow(0, tiling.first_entry, tiling.num_entries))
-    return Pick(indptr, positions, highest, tilings)
+    no_choice = 0 if replace else fanout  # the longest row that is taken as it is
+    if highest <= no_choice:
+        return concatenate_ranges(start, degree)
+    indptr = pointers(degree.sign().mul_(fanout) if replace else degree.clamp_max(fanout))
+    if lowest > no_choice:
+        return indptr, by_row(draw_positions(start, degree, fanout, replace, highest, generator))
+    drawn = (degree > no_choice).nonzero().view(-1)  # [m]
+    tile = draw_positions(
+        start.index_select(0, drawn), degree.index_select(0, drawn), fanout, replace, highest, generator
+    )
+    if replace:
+        return indptr, by_row(tile)
+    # Take the front of every row, then overwrite the rows that had a choice.
+    places = indptr.index_select(0, drawn) + slot_numbers(fanout, indptr)
+    return indptr, ramps(start, 1, indptr, int(indptr[-1])).scatter_(0, places.view(-1), tile.view(-1))
+
+
+def draw_positions(
+    start: Tensor, degree: Tensor, fanout: int, replace: bool, highest: int, generator: Generator | None
+) -> Tensor:
+    """[fanout, m]."""
+    if replace:
+        return draw_with_replacement(degree, fanout, generator).add_(start)
+    return draw_distinct(degree, fanout, highest, generator).to(start.dtype).add_(start)
+
+
+def by_row(tile: Tensor) -> Tensor:
+    """[k, m] -> [m * k]. The leading 1 steers torch to a copy loop that is three times as fast on narrow tiles."""
+    return tile.t().unsqueeze(0).contiguous().view(-1)

@@ -1,5 +1,7 @@
 """Picks in proportion to a weight per edge."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Generator, Tensor
 
@@ -11,17 +13,24 @@ from gnnpipe.kernels.rows.tiles import group_rows, slot_numbers, tile_widths
 from gnnpipe.kernels.rows.windows import window_masks, windows_at
 
 
+class Weights(NamedTuple):
+    """The caller's own tensor, which is read where it lies."""
+
+    prob: Tensor  # by edge id, from `first_id` on
+    edge_ids: Tensor | None  # the graph's id at each position
+    first_id: int
+
+
 def pick_weighted(
     start: Tensor,
     degree: Tensor,
-    prob: Tensor,
-    edge_ids: Tensor | None,
+    prob: Weights,
     banned: tuple[Tensor, Tensor],
     fanout: int,
     replace: bool,
     generator: Generator | None,
 ) -> Pick:
-    """`pick_uniform`, drawing one edge after another in proportion to `prob`, which is indexed by edge id.
+    """`pick_uniform`, drawing one edge after another in proportion to `prob`.
 
     Edges of weight zero are never taken, nor are those from `list_banned`.
     """
@@ -36,7 +45,7 @@ def pick_weighted(
             if rows.size(0) == 0:
                 continue
             first = start.index_select(0, rows)
-            weights = read_weights(prob, edge_ids, first, degree.index_select(0, rows), width)
+            weights = read_weights(prob, first, degree.index_select(0, rows), width)
             low, high = weights.aminmax()
             if not (float(low) >= 0 and float(high) < float("inf")):
                 raise ValueError("prob must be finite and not negative")
@@ -51,15 +60,19 @@ def pick_weighted(
     for rows, candidates, rank in drawn:
         place = torch.addcmul(rank, rank.sign(), indptr.index_select(0, rows))
         positions.scatter_(0, place.reshape(-1), candidates.reshape(-1).to(start.dtype))
-    return Pick(indptr, positions[1:], highest, None)
+    return indptr, positions[1:]
 
 
-def read_weights(prob: Tensor, edge_ids: Tensor | None, first: Tensor, count: Tensor, width: int) -> Tensor:
+def read_weights(source: Weights, first: Tensor, count: Tensor, width: int) -> Tensor:
     """[m, width] float: `count` weights from position `first` on, then zeros."""
+    prob, edge_ids = source.prob, source.edge_ids
     if edge_ids is None:
-        weights = windows_at(prob, first, width)
+        weights = windows_at(prob, first - source.first_id if source.first_id > 0 else first, width)
     else:
-        weights = prob.index_select(0, windows_at(edge_ids, first, width).view(-1)).view(-1, width)
+        ids = windows_at(edge_ids, first, width).view(-1)
+        if prob.size(0) < edge_ids.size(0):  # a window may run on into another relation
+            ids.sub_(source.first_id).clamp_(0, prob.size(0) - 1)
+        weights = prob.index_select(0, ids).view(-1, width)
     if weights.dtype != torch.float64:
         weights = weights.float()
     return weights.mul_(window_masks(count, width, 1, 0, weights))

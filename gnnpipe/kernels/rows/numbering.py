@@ -6,15 +6,18 @@ from torch import Tensor
 from gnnpipe.kernels.rows.ragged import bit_length, counting
 
 
-def number_nodes(found: Tensor, known: Tensor, num_ids: int, table: Tensor | None) -> tuple[Tensor, Tensor]:
+def number_nodes(
+    found: Tensor, known: Tensor, num_ids: int, table: Tensor | None, may_sort: bool = True
+) -> tuple[Tensor, Tensor]:
     """`known` followed by the other distinct ids of `found` (int64), and the place of each of `found` in that.
 
     Ids are below `num_ids`, and `known` is int64. `table` is int32 scratch with a slot per id, in any state.
     The result is the same with and without it. An id that `known` repeats is placed at its last copy.
+    New ids come in the order of their last copies, or if it `may_sort` and that is faster, ascending.
     """
     if found.size(0) == 0:
         return known.clone(), found
-    if num_ids <= found.size(0) * 4:
+    if may_sort and num_ids <= found.size(0) * 4:
         return number_by_scan(found, known, num_ids)
     ids = torch.cat([found, known])
     place = counting(ids.size(0), ids.device)
@@ -43,17 +46,16 @@ def last_places_by_hash(ids: Tensor, place: Tensor) -> Tensor:
     """`last_places` for ids of any size. Those that lose their slot to another id try again, hashed anew."""
     last = place
     waiting, waiting_place = ids, place
-    multiplier = 0
+    multiplier, is_first = -7046029254386353131, True
     while waiting.size(0) > 0:
         # While the table fits the cache, spare slots cost nothing and save rounds.
         bits = bit_length(max(waiting.size(0) * 3 // 2, min(waiting.size(0) * 64, 262143)))
-        # The low bits are the cheapest hash, and most ids differ in them.
-        hashed = waiting if multiplier == 0 else (waiting * multiplier).bitwise_right_shift_(64 - bits)
-        winner = last_places(hashed & ((1 << bits) - 1), waiting_place, place.new_empty([1 << bits]))
-        last = winner if multiplier == 0 else last.scatter_(0, waiting_place.long(), winner)
+        slots = (waiting * multiplier).bitwise_right_shift_(64 - bits).bitwise_and_((1 << bits) - 1)
+        winner = last_places(slots, waiting_place, place.new_empty([1 << bits]))
+        last = winner if is_first else last.scatter_(0, waiting_place.long(), winner)
         lost = ids.index_select(0, winner).bitwise_xor_(waiting).nonzero().view(-1)
         waiting, waiting_place = waiting.index_select(0, lost), waiting_place.index_select(0, lost)
-        multiplier += 1442695040888963406 if multiplier < 0 else -7046029254386353131
+        multiplier, is_first = multiplier + (1442695040888963406 if multiplier < 0 else -7046029254386353130), False
     return last
 
 

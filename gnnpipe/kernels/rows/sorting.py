@@ -3,35 +3,43 @@
 import torch
 from torch import Tensor
 
-from gnnpipe.kernels.rows.ragged import bit_length, counting, narrowest
-from gnnpipe.kernels.rows.tiles import Tiling, from_tiles, to_tiles
+from gnnpipe.kernels.rows.ragged import bit_length, counting, narrowest, row_of_entries
+from gnnpipe.kernels.rows.tiles import Tiling, from_tiles, make_tilings, to_tiles
 
 
-def sort_rows(
-    tiling: Tiling, labels: Tensor, num_labels: int, positions: Tensor, num_positions: int, span: int
-) -> tuple[Tensor, Tensor]:
-    """Both arrays with each row in order of label. A row's positions differ by less than `span`.
+def sort_rows(indptr: Tensor, labels: Tensor, num_labels: int) -> tuple[Tensor, Tensor]:
+    """The labels [total] int64 with each row in order, and the old place of each. Equal labels keep their order."""
+    if not labels.is_cpu:
+        return sort_rows_at_once(indptr, labels, num_labels)
+    ordered, order = torch.empty_like(labels, dtype=torch.int64), counting(labels.size(0), labels.device)
+    for tiling in make_tilings(indptr.long()):
+        begin, end = tiling.first_entry, tiling.first_entry + tiling.num_entries
+        sort_run(tiling, labels[begin:end], num_labels, order.size(0), ordered[begin:end], order[begin:end])
+    return ordered, order
 
-    The key is `label * 2**bits + rider`. A row's riders differ by under half of `2**bits`, so they never
-    outweigh a label, and any one of them tells where the label ends and the sorted rider begins.
+
+def sort_rows_at_once(indptr: Tensor, labels: Tensor, num_labels: int) -> tuple[Tensor, Tensor]:
+    """`sort_rows` with no branch on a value."""
+    order = (row_of_entries(indptr, labels.size(0)) * num_labels).add_(labels).argsort(stable=True)
+    return labels.index_select(0, order).long(), order
+
+
+def sort_run(tiling: Tiling, labels: Tensor, num_labels: int, num_places: int, ordered: Tensor, places: Tensor) -> None:
+    """Fills `ordered`, and reorders `places`, which count up.
+
+    The key is `label * 2**bits + place`. A row's places differ by under half of `2**bits`, so they never
+    outweigh a label, and any one of them tells where the label ends and the sorted place begins.
     """
-    bits = bit_length(span) + 1
-    # The position rides along where the key stays in int32; else its place does, for one more gather.
-    direct = bits < 31 and (num_labels << bits) + num_positions < 2147483647
-    rider, bound = positions, num_positions
-    if not direct:
-        bits = bit_length(tiling.widths[0]) + 1
-        rider, bound = counting(labels.size(0), labels.device), labels.size(0)
-    bound += num_labels << bits
-    rider = narrowest(rider, bound)
-    keys = torch.add(rider, narrowest(labels, bound), alpha=1 << bits)
+    bits = bit_length(tiling.widths[0]) + 1
+    bound = num_places + (num_labels << bits)
+    keys = torch.add(places, narrowest(labels, bound), alpha=1 << bits)
     array, tiles = to_tiles(tiling, keys, bound)
     for tile in tiles:
         sort_columns(tile)
-    floor = rider - (1 << (bits - 1))
-    keys = from_tiles(tiling, array, keys).sub_(floor)
-    rider = floor.add_(keys & ((1 << bits) - 1))
-    return keys.bitwise_right_shift_(bits), rider if direct else positions.index_select(0, rider)
+    places.sub_(1 << (bits - 1))
+    keys = from_tiles(tiling, array, keys).sub_(places)
+    places.add_(keys & ((1 << bits) - 1))
+    ordered.copy_(keys.bitwise_right_shift_(bits))
 
 
 def sort_columns(keys: Tensor) -> None:

@@ -3,57 +3,42 @@
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe.kernels.pick.exclusion import Exclusion, list_banned, make_exclusion, overwrite_banned
+from gnnpipe.kernels.pick.exclusion import list_banned, overwrite_banned
+from gnnpipe.kernels.pick.rules import Rule, pick_by_rule
 from gnnpipe.kernels.pick.uniform import Pick
 from gnnpipe.kernels.rows.lowest import find_lowest
-from gnnpipe.kernels.rows.ragged import bit_length, check_ids, narrowest, value_range
+from gnnpipe.kernels.rows.ragged import bit_length, concatenate_ranges, narrowest, value_range
 from gnnpipe.kernels.rows.tiles import group_rows, tile_widths
 from gnnpipe.kernels.rows.windows import window_masks, windows_at
-from gnnpipe.kernels.sample.neighbors import Layer, make_layer, pick_in_ranges, ranges_of
-
-
-def labor_layers(
-    indptr: Tensor,
-    indices: Tensor,
-    edge_ids: Tensor | None,
-    seeds: Tensor,
-    fanouts: list[int],
-    excluded_positions: Tensor | None,
-    table: Tensor | None,
-    generator: Generator | None,
-) -> list[Layer]:
-    """The input layer first."""
-    num_nodes = indptr.size(0) - 1
-    check_ids(seeds, num_nodes, "seeds")
-    exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
-    layers: list[Layer] = []
-    dst_nodes = seeds.to(torch.int64, copy=True)
-    for layer in range(len(fanouts) - 1, -1, -1):
-        pick = pick_labor(indptr, indices, dst_nodes, fanouts[layer], exclusion, generator)
-        layers.insert(0, make_layer(indices, edge_ids, pick, dst_nodes, num_nodes, table))
-        dst_nodes = layers[0][2]
-    return layers
+from gnnpipe.kernels.sample.view import View
 
 
 def pick_labor(
-    indptr: Tensor, indices: Tensor, rows: Tensor, fanout: int, exclusion: Exclusion | None, generator: Generator | None
+    salts: Tensor,
+    view: View,
+    rows: Tensor,
+    start: Tensor,
+    degree: Tensor,
+    rule: Rule,
+    generator: Generator | None,
 ) -> Pick:
-    """Starts from any pick of the right size, and chooses again in the rows that have edges to spare."""
-    start, degree = ranges_of(indptr, indices.size(0), rows)
-    highest = value_range(degree)[1]
+    """Starts from any pick of the right size, and chooses again in the rows that have edges to spare.
+
+    The three odd int32 `salts` decide the keys, so all runs of a layer get the same.
+    """
+    exclusion, fanout, highest = view.exclusion, rule.fanout, value_range(degree)[1]
     if fanout <= 0 or fanout >= highest:
-        return pick_in_ranges(rows, start, degree, fanout, False, None, None, exclusion, generator)
+        return pick_by_rule(rows, start, degree, rule, exclusion, generator)
     spare = degree - fanout
     banned = list_banned(exclusion, rows, start, degree)
     if exclusion is None:
-        pick = pick_in_ranges(rows, start, degree.clamp_max(fanout), -1, False, None, None, None, None)
+        indptr, positions = concatenate_ranges(start, degree.clamp_max(fanout))
     else:
-        pick = pick_in_ranges(rows, start, degree, fanout, False, None, None, exclusion, generator)
+        indptr, positions = pick_by_rule(rows, start, degree, rule, exclusion, generator)
         spare.index_add_(0, banned[0], torch.full_like(banned[0], -1, dtype=spare.dtype))
     to_read = spare.clamp_(0, 1).mul_(degree)
     overhead = 49152 + rows.size(0) // 4  # one more tile takes as long as this many entries
     widths = [highest] if highest * rows.size(0) <= overhead else tile_widths(to_read, highest, overhead)
-    salts = torch.empty([3], dtype=torch.int32, device=rows.device).random_(generator=generator).bitwise_or_(1)
     slots = torch.arange(fanout, device=rows.device)
     for group, longest in zip(group_rows(to_read, widths), widths):
         width = round_width(longest)
@@ -61,13 +46,13 @@ def pick_labor(
             if run.size(0) == 0:
                 continue
             first = start.index_select(0, run)
-            nodes = narrowest(windows_at(indices, first, width), indptr.size(0))
+            nodes = narrowest(windows_at(view.indices, first, width), view.num_nodes)
             keys = node_keys(nodes, degree.index_select(0, run), salts)
             overwrite_banned(keys, run, banned, 2147483647)
             chosen = find_lowest(keys, fanout).to(first.dtype).add_(first.unsqueeze(1))
-            entries = pick.indptr.index_select(0, run).unsqueeze(1) + slots
-            pick.positions.scatter_(0, entries.view(-1), chosen.reshape(-1))
-    return Pick(pick.indptr, pick.positions, highest, pick.tilings)
+            entries = indptr.index_select(0, run).unsqueeze(1) + slots
+            positions.scatter_(0, entries.view(-1), chosen.reshape(-1))
+    return indptr, positions
 
 
 def round_width(width: int) -> int:
@@ -90,7 +75,7 @@ def node_keys(nodes: Tensor, degree: Tensor, salts: Tensor) -> Tensor:
     if least_gap <= 0:
         # Parallel edges with one key would win or lose together, which is a biased draw. So all but one of
         # them get a key of their own. A bare tensor's rows may be unsorted, which hides them.
-        repeats = gap == 0 if least_gap == 0 else find_repeats(nodes)
+        repeats = gap == 0 if least_gap == 0 else find_repeated_nodes(nodes)
         own = torch.arange(width, dtype=keys.dtype, device=keys.device).mul_(salts[0])
         keys.addcmul_(repeats.int(), scramble(own, torch.empty_like(own), salts))
     return pad_lines(scramble(keys, gap.int(), salts), floor)
@@ -102,7 +87,7 @@ def pad_lines(lines: Tensor, floor: Tensor) -> Tensor:
     return lines
 
 
-def find_repeats(nodes: Tensor) -> Tensor:
+def find_repeated_nodes(nodes: Tensor) -> Tensor:
     """[m, width]: whether each entry also stands earlier in its line."""
     ordered, order = nodes.sort(stable=True, dim=1)
     return torch.zeros_like(nodes, dtype=torch.bool).scatter_(1, order[:, 1:], ordered[:, 1:] == ordered[:, :-1])

@@ -6,6 +6,8 @@ Node types and relations are numbered, and a plain graph has one of each.
 import torch
 from torch import Generator, Tensor
 
+from gnnpipe.kernels.pick.rules import Rule, last_entries, pick_by_rule
+from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.rows.edges import edge_order
 from gnnpipe.kernels.rows.numbering import number_nodes
 from gnnpipe.kernels.rows.ragged import (
@@ -18,8 +20,6 @@ from gnnpipe.kernels.rows.ragged import (
     row_of_entries,
     row_slices,
 )
-from gnnpipe.kernels.sample.neighbors import pick_in_ranges
-from gnnpipe.kernels.sample.temporal import last_entries
 
 
 def group_edges(
@@ -133,14 +133,15 @@ def expand(
                 degree = count_below(times, start, degree, seed_time.index_select(0, group) + 1)
                 if recent and fanout > 0:
                     start, degree = last_entries(start, degree, fanout, None)
-            pick = pick_in_ranges(rows, start, degree, fanout, replace, prob, edge_ids, None, generator)
-            total = pick.positions.size(0)
-            found = indices.index_select(0, pick.positions)
+            rule = Rule(fanout, replace, False, None if prob is None else Weights(prob, edge_ids, 0))
+            pointers_of_rows, positions = pick_by_rule(rows, start, degree, rule, None, generator)
+            total = positions.size(0)
+            found = indices.index_select(0, positions)
             if num_groups > 1:
                 base = narrowest(group << bits[src_kind], num_ids[src_kind])
-                found = ramps(base, 0, pick.indptr, total).add_(found)
-            dst = ramps(torch.arange(begin, end, device=rows.device), 0, pick.indptr, total)
-            drawn[src_kind].append((number, found, dst, pick.positions))
+                found = ramps(base, 0, pointers_of_rows, total).add_(found)
+            dst = ramps(torch.arange(begin, end, device=rows.device), 0, pointers_of_rows, total)
+            drawn[src_kind].append((number, found, dst, positions))
         for kind, picks in enumerate(drawn):
             known = ids[kind]
             if len(picks) > 0:

@@ -4,56 +4,39 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.draws import uniforms
-from gnnpipe.kernels.pick.exclusion import make_exclusion
-from gnnpipe.kernels.pick.uniform import Pick
-from gnnpipe.kernels.rows.ragged import bit_length, check_ids, counting, pointers
+from gnnpipe.kernels.pick.rules import Rule
+from gnnpipe.kernels.rows.ragged import bit_length, pointers
 from gnnpipe.kernels.rows.sorting import sort_columns
 from gnnpipe.kernels.rows.tiles import slot_numbers
-from gnnpipe.kernels.sample.compact import compact
+from gnnpipe.kernels.sample.layers import Found, Run, run_generator
+from gnnpipe.kernels.sample.view import View
 from gnnpipe.kernels.sample.walks import trace_walks
 
 
-def pinsage_layers(
-    indptr: Tensor,
-    indices: Tensor,
-    edge_ids: Tensor | None,
-    seeds: Tensor,
-    fanouts: list[int],
+def take_most_visited(
     num_walks: int,
     length: int,
     stride: int,
     stop_prob: float,
-    prob: Tensor | None,
-    excluded_positions: Tensor | None,
-    table: Tensor | None,
+    view: View,
+    run: Run,
+    rule: Rule,
     generator: Generator | None,
-) -> list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]]:
-    """For each model layer: pointers, indices, source nodes, destination nodes (all int64) and visit counts."""
-    num_nodes = indptr.size(0) - 1
-    check_ids(seeds, num_nodes, "seeds")
-    exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
-    layers: list[tuple[Tensor, Tensor, Tensor, Tensor, Tensor]] = []
-    dst_nodes = seeds.to(torch.int64, copy=True)
-    run_size = max(min(262144 // (num_walks * length), 16384), 1)
-    for layer in range(len(fanouts) - 1, -1, -1):
-        fanout = num_walks * length if fanouts[layer] < 0 else min(fanouts[layer], num_walks * length)
-        sizes, nodes, counts = [dst_nodes[:0]], [indices[:0]], [indices[:0]]
-        for begin in range(0, dst_nodes.size(0), run_size):
-            walkers = dst_nodes[begin : begin + run_size].repeat(num_walks)
-            trace, moved = trace_walks(
-                indptr, indices, edge_ids, walkers, length * stride, 0.0, prob, exclusion, generator
-            )
-            visits = list_visits(trace, moved, stride, stop_prob, generator).view(length * num_walks, -1)
-            size, node, count = most_visited(visits, fanout, generator)
-            sizes.append(size)
-            nodes.append(node)
-            counts.append(count)
-        found = torch.cat(nodes)
-        pick = Pick(pointers(torch.cat(sizes)), counting(found.size(0), found.device), fanout, None)
-        columns, src_nodes, order = compact(pick, found.size(0), found, dst_nodes, num_nodes, table)
-        layers.insert(0, (pick.indptr, columns, src_nodes, dst_nodes, torch.cat(counts).index_select(0, order)))
-        dst_nodes = src_nodes
-    return layers
+) -> Found:
+    """`take_run`, with a visit count in place of each position. The fanout is from 0 to `num_walks * length`."""
+    rows, generator = run[0], run_generator(run[0], run[3], generator)
+    sizes, nodes, counts = [rows[:0]], [view.indices[:0]], [view.indices[:0]]
+    step = max(min(262144 // (num_walks * length), 16384), 1)
+    for begin in range(0, rows.size(0), step):
+        walkers = rows[begin : begin + step].repeat(num_walks)
+        trace, moved = trace_walks(view, walkers, length * stride, 0.0, rule.weights, generator)
+        visits = list_visits(trace, moved, stride, stop_prob, generator).view(length * num_walks, -1)
+        size, node, count = most_visited(visits, rule.fanout, generator)
+        sizes.append(size)
+        nodes.append(node)
+        counts.append(count)
+    kept = torch.cat(sizes)
+    return pointers(kept), torch.cat(counts), torch.cat(nodes), kept
 
 
 def list_visits(trace: Tensor, moved: Tensor, stride: int, stop_prob: float, generator: Generator | None) -> Tensor:

@@ -3,7 +3,9 @@
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.exclusion import make_exclusion
-from gnnpipe.kernels.sample.neighbors import pick_in_ranges, ranges_of
+from gnnpipe.kernels.pick.rules import Rule, pick_by_rule
+from gnnpipe.kernels.pick.weighted import Weights
+from gnnpipe.kernels.rows.ragged import row_slices
 
 
 def pick_in_shard(
@@ -18,6 +20,7 @@ def pick_in_shard(
 ) -> tuple[Tensor, Tensor]:
     """How many edges each of `rows` gets, and their positions. `prob` is by position."""
     exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
-    start, degree = ranges_of(indptr, num_edges, rows)
-    pick = pick_in_ranges(rows, start, degree, fanout, replace, prob, None, exclusion, generator)
-    return pick.indptr.diff(), pick.positions
+    start, degree = row_slices(indptr, rows)
+    rule = Rule(fanout, replace, False, None if prob is None else Weights(prob, None, 0))
+    pointers, positions = pick_by_rule(rows, start, degree, rule, exclusion, generator)
+    return pointers.diff(), positions

@@ -3,47 +3,36 @@
 import torch
 from torch import Tensor
 
-from gnnpipe.kernels.pick.exclusion import Exclusion, make_exclusion
-from gnnpipe.kernels.pick.uniform import Pick
+from gnnpipe.kernels.pick.rules import every_edge
 from gnnpipe.kernels.rows.numbering import last_places, number_nodes, write_last
 from gnnpipe.kernels.rows.ragged import bit_length, counting, ids_at, narrowest
-from gnnpipe.kernels.sample.compact import compact
-from gnnpipe.kernels.sample.neighbors import gather_neighbors, pick_in_ranges, ranges_of
+from gnnpipe.kernels.rows.sorting import sort_rows
+from gnnpipe.kernels.sample.layers import Found, join_runs, plan_runs, take_run
+from gnnpipe.kernels.sample.view import View
 
 
 def extract_subgraph(
-    indptr: Tensor,
-    indices: Tensor,
-    edge_ids: Tensor | None,
-    excluded_positions: Tensor | None,
-    seeds: Tensor,
-    hops: int | None,
-    hop_indptr: Tensor,
-    hop_indices: Tensor,
-    hop_excluded_positions: Tensor | None,
-    table: Tensor | None,
+    view: View, seeds: Tensor, hops: int | None, followed: View, table: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Pointers, indices, node ids, edge ids and each seed's place among the nodes, all int64.
 
     The seeds are in range. Without `hops` they are the nodes, in their order. With it the nodes ascend,
-    and are found along the rows of a topology of their own, which is this one or its reverse.
+    and are found along the rows of `followed`, which is this graph or its reverse.
     """
-    num_nodes = indptr.size(0) - 1
     seeds = seeds.to(torch.int64, copy=True)
-    nodes, seed_index = first_copies(seeds, num_nodes, table)
+    nodes, seed_index = first_copies(seeds, view.num_nodes, table)
     if hops is not None:
-        nodes = reach(hop_indptr, hop_indices, nodes, hops, hop_excluded_positions, table)
-        nodes = narrowest(nodes, num_nodes).sort()[0].long()
+        nodes = narrowest(reach(followed, nodes, hops, table), view.num_nodes).sort()[0].long()
         seed_index = torch.searchsorted(nodes, seeds)
-    exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
-    pick, found = pick_among(indptr, indices, nodes, exclusion, table)
-    if table is not None:
-        # Ascending nodes keep sorted rows sorted, so there is often nothing to do but rename.
+    indptr, positions, found, _ = take_among(view, nodes, table)
+    if table is None:
+        labels = number_nodes(found, nodes, view.num_nodes, None)[1]
+    else:
         labels = write_last(table, nodes, counting(nodes.size(0), nodes.device)).index_select(0, found)
-        if rows_ascend(pick.indptr, labels):
-            return pick.indptr, labels.long(), nodes, ids_at(edge_ids, pick.positions), seed_index
-    columns, _, positions = compact(pick, indices.size(0), found, nodes, num_nodes, table)
-    return pick.indptr, columns, nodes, ids_at(edge_ids, positions), seed_index
+    if not rows_ascend(indptr, labels):  # ascending nodes keep sorted rows sorted
+        labels, order = sort_rows(indptr, labels, nodes.size(0))
+        positions = positions.index_select(0, order)
+    return indptr, labels.long(), nodes, ids_at(view.edge_ids, positions), seed_index
 
 
 def rows_ascend(indptr: Tensor, values: Tensor) -> bool:
@@ -62,18 +51,12 @@ def first_copies(ids: Tensor, num_ids: int, table: Tensor | None) -> tuple[Tenso
     return ids.masked_select(is_first), is_first.cumsum(0).sub_(1).index_select(0, first)
 
 
-def reach(
-    indptr: Tensor, indices: Tensor, seeds: Tensor, hops: int, excluded_positions: Tensor | None, table: Tensor | None
-) -> Tensor:
+def reach(view: View, seeds: Tensor, hops: int, table: Tensor | None) -> Tensor:
     """The distinct `seeds`, then the nodes that each hop adds."""
-    num_nodes = indptr.size(0) - 1
-    exclusion = None if excluded_positions is None else make_exclusion(indptr, excluded_positions)
-    levels, work = [seeds], 0
+    num_nodes, levels, work = view.num_nodes, [seeds], 0
     unseen: Tensor | None = None
     while len(levels) <= hops and levels[-1].size(0) > 0:
-        start, degree = ranges_of(indptr, indices.size(0), levels[-1])
-        pick = pick_in_ranges(levels[-1], start, degree, -1, False, None, None, exclusion, None)
-        found, known = gather_neighbors(indices, pick.positions, num_nodes), seeds[:0]
+        found, known = take_run(view, (levels[-1], None, 0, -1), every_edge(), None)[2], seeds[:0]
         if unseen is None:
             known = torch.cat(levels)
             work += known.size(0) + found.size(0) + 256
@@ -88,34 +71,24 @@ def reach(
     return torch.cat(levels)
 
 
-def pick_among(
-    indptr: Tensor, indices: Tensor, nodes: Tensor, exclusion: Exclusion | None, table: Tensor | None
-) -> tuple[Pick, Tensor]:
-    """The edges between the distinct `nodes`, and their sources."""
-    num_nodes = indptr.size(0) - 1
-    start, degree = ranges_of(indptr, indices.size(0), nodes)
-    total = int(degree.sum())
+def take_among(view: View, nodes: Tensor, table: Tensor | None) -> Found:
+    """The edges between the distinct `nodes`."""
     # A mark at the low bits of each node. Where that is not all of its bits, a few outsiders pass too.
-    size = 16 << bit_length(4 * nodes.size(0) + total + 16384)
-    is_exact = size >= num_nodes
-    marks = torch.zeros([min(size, num_nodes)], dtype=torch.bool, device=nodes.device)
+    size = 16 << bit_length(nodes.size(0) * (4 + view.indices.size(0) // view.indptr.size(0)) + 16384)
+    is_exact = size >= view.num_nodes
+    marks = torch.zeros([min(size, view.num_nodes)], dtype=torch.bool, device=nodes.device)
     marks.index_fill_(0, nodes if is_exact else nodes & (size - 1), True)
-    run_size = max(nodes.size(0) // (total // 262144 + 1), 1)  # so that a run's edges stay in the cache
-    pointers: list[Tensor] = []
-    positions: list[Tensor] = []
-    sources: list[Tensor] = []
-    num_kept, span = 0, 0
-    for rows, run_start, run_degree in zip(nodes.split(run_size), start.split(run_size), degree.split(run_size)):
-        pick = pick_in_ranges(rows, run_start, run_degree, -1, False, None, None, exclusion, None)
-        found = gather_neighbors(indices, pick.positions, num_nodes)
-        kept = marks.index_select(0, found if is_exact else found & (size - 1)).nonzero().view(-1)
-        pointers.append(torch.searchsorted(kept, pick.indptr[min(len(pointers), 1) :]).add_(num_kept))
-        positions.append(pick.positions.index_select(0, kept))
-        sources.append(found.index_select(0, kept))
-        num_kept, span = num_kept + kept.size(0), max(span, pick.span)
-    pick, found = Pick(torch.cat(pointers), torch.cat(positions), span, None), torch.cat(sources)
+    runs: list[Found] = []
+    for run in plan_runs(view, (nodes, nodes, None, [nodes.size(0)]), ([every_edge()], [0]), None)[1]:
+        taken = take_run(view, run, every_edge(), None)
+        runs.append(keep_edges(taken, marks.index_select(0, taken[2] if is_exact else taken[2] & (size - 1))))
+    taken = join_runs(runs, None)
     if is_exact:
-        return pick, found
-    kept = (number_nodes(found, nodes, num_nodes, table)[1] < nodes.size(0)).nonzero().view(-1)
-    pick = Pick(torch.searchsorted(kept, pick.indptr), pick.positions.index_select(0, kept), span, None)
-    return pick, found.index_select(0, kept)
+        return taken
+    return keep_edges(taken, number_nodes(taken[2], nodes, view.num_nodes, table)[1] < nodes.size(0))
+
+
+def keep_edges(taken: Found, mask: Tensor) -> Found:
+    indptr, positions, found, degree = taken
+    kept = mask.nonzero().view(-1)
+    return torch.searchsorted(kept, indptr), positions.index_select(0, kept), found.index_select(0, kept), degree

@@ -68,7 +68,7 @@ def uniform_rows(start: Tensor, degree: Tensor, k: int, replace: bool, highest: 
     if replace:
         offsets = scaled_draw(size, uniform)
     else:  # the first method adds operations to the program for each slot
-        offsets = lehmer_draw(size, uniform, highest) if k <= 24 else floyd_draw(size, uniform)
+        offsets = lehmer_draw(size, uniform, highest) if k <= 24 else floyd_draw(size, uniform, True)
     places = indptr.index_select(0, drawn) + slot_numbers(k, indptr)
     return indptr, row, positions.index_put_((places,), start.index_select(0, drawn) + offsets)
 
