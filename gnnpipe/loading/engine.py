@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Generator, Tensor
 
+from gnnpipe.loading.reads import Reads
 from gnnpipe.loading.schedule import Cuts, Epochs, cuts_by_count
 from gnnpipe.loading.threads import run_ahead, suitable_thread_count, wait_for_turn
 from gnnpipe.loading.transfer import Device, SideStreams, as_device, is_gpu, send, suits_threads
@@ -78,7 +79,7 @@ class Loader(Generic[Item]):
         self.prefetch = None if prefetch is None else as_int(prefetch, "prefetch", 1)
         self.device = None if device is None else as_device(device)
         self.distributed = check_flag(distributed, "distributed")
-        self.epochs = Epochs()
+        self.epochs, self._reads = Epochs(), Reads()
         # Trainers name the epoch through `sampler.set_epoch`, and look for a `batch_sampler` beside it.
         self.sampler: Any = self.epochs
         self.batch_sampler: Any = None
@@ -110,6 +111,10 @@ class Loader(Generic[Item]):
         Without threads, each is taken from the result only when the loop asks for it.
         """
         return [self.make_batch(index, generator) for index in indexes]
+
+    def lazy_parts(self, batch: Item) -> object:
+        """Those whose lazy attributes workers compute ahead, once the loop has been seen to read them."""
+        return batch
 
     def feature_bytes(self, batch: Item) -> int:
         """Roughly how large a batch is, where that should limit prefetching."""
@@ -253,6 +258,9 @@ class Loader(Generic[Item]):
             nonlocal ahead
             with nullcontext() if streams is None else streams.working() as stream:
                 batches = [send(batch, early) for batch in make()]
+                if late is None:  # a move drops what is derived
+                    for batch in batches:
+                        self._reads.prepare(self.lazy_parts(batch))
                 if adapts and batches:
                     ahead = min(depth, max(_BYTES_AHEAD // (self.feature_bytes(batches[0]) * len(batches) + 1), 2))
                 return batches[::-1], None if stream is None else stream.record_event()

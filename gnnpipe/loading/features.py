@@ -3,51 +3,58 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gnnpipe.columns import Column, as_column, is_dense, take_rows
 from gnnpipe.loading.adapter import Adapter, label
+from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.tensors.buffers import Buffers
-from gnnpipe.tensors.inputs import ArrayLike, as_tensor, check_range, check_rows
+from gnnpipe.tensors.inputs import ArrayLike, check_range
 from gnnpipe.tensors.mapping import Array
 
-# An array, an embedding, the name of the graph's or the store's data, or a dict of those; by type, if there are types.
+# Data as a graph takes them, an embedding, the name of the graph's or the store's data, or a dict of those.
 Data = ArrayLike | nn.Embedding | str | Mapping[Any, Any] | None
 Fetched = Mapping[str, Any]  # what a store sent, by name
 
-_CPU = torch.device("cpu")
 
+class Table:
+    """Data in this process. An array is never copied whole, so that each gather reads it as it is then."""
 
-class Rows:
-    """An array in this process. It is never copied whole, so that each gather reads it as it is then."""
+    def __init__(self, rows: Column | Array | nn.Embedding, name: str, count: int | None, what: str) -> None:
+        self.rows, self.name, self.is_checked = rows, name, count is not None
+        whole = rows.weight if isinstance(rows, nn.Embedding) else rows
+        shape = list(whole.shape)
+        if not shape or count not in (None, shape[0]):
+            raise ValueError(f"{name} has shape {shape}, but needs one row for each of {count or 'the'} {what}")
+        self.num_rows, self.tensors = shape[0], tensors_in(whole)
 
-    def __init__(self, value: Any, name: str, count: int | None, what: str, buffers: Buffers) -> None:
-        self.name, self.is_checked, self.buffers = name, count is not None, buffers
-        self.rows: Tensor | Array | nn.Embedding = value
-        self.outline: Tensor  # of the rows' shape, on their device
-        if isinstance(value, nn.Embedding):
-            self.outline = value.weight
-        elif isinstance(value, np.ndarray) and value.ndim > 0 and not isinstance(value, np.ma.MaskedArray):
-            self.outline = as_tensor(value[:0], name, _CPU).new_empty(()).expand(value.shape)
-            is_shareable = value.dtype.isnative and value.dtype.kind in "biufc"
-            if is_shareable and all(step >= 0 and step % value.itemsize == 0 for step in value.strides):
-                self.rows = torch.from_numpy(_writable_alias(value))
-        else:
-            self.rows = self.outline = as_tensor(value, name, None if isinstance(value, Tensor) else _CPU)
-        if count is not None or self.outline.dim() == 0:
-            check_rows(self.outline, name, count or 0, what)
-
-    def take(self, ids: Tensor, pinned: bool) -> Any:
+    def take(self, ids: Tensor, buffers: Buffers, pinned: bool) -> Column:
+        rows = self.rows
         if not self.is_checked:  # a store need not tell its size
-            check_range(ids, f"the ids to take from {self.name}", len(self.outline), f"rows in {self.name}")
-        if isinstance(self.rows, Tensor):
-            return self.buffers.gather(self.rows, ids.to(self.rows.device), pinned)
-        if isinstance(self.rows, nn.Embedding):
-            return self.rows(ids.to(self.rows.weight.device))
-        return as_tensor(self.rows[ids.numpy(force=True)], self.name, _CPU)
+            check_range(ids, f"the ids to take from {self.name}", self.num_rows, f"rows in {self.name}")
+        if isinstance(rows, Tensor) and rows.layout == torch.strided:
+            return buffers.gather(rows, ids.to(rows.device), pinned)
+        if isinstance(rows, np.ndarray):
+            return as_column(rows[ids.numpy(force=True)], self.name)
+        if isinstance(rows, nn.Embedding):
+            return cast(Tensor, rows(ids.to(rows.weight.device)))
+        return take_rows(rows, ids.to(rows.device))
+
+
+def _as_rows(value: Any, name: str) -> Column | Array | nn.Embedding:
+    if isinstance(value, nn.Embedding) or is_dense(value):
+        return cast(Tensor | nn.Embedding, value)
+    is_plain = isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray) and value.dtype != object
+    if not is_plain or value.ndim == 0:
+        return as_column(value, name)
+    as_column(value[:0], name)  # refuses a dtype that no batch could hold
+    has_whole_steps = all(step >= 0 and step % value.itemsize == 0 for step in value.strides)
+    is_shareable = value.dtype.isnative and value.dtype.kind in "biufc" and has_whole_steps
+    return torch.from_numpy(_writable_alias(value)) if is_shareable else cast(Array, value)
 
 
 def _writable_alias(array: Array) -> Array:
@@ -71,7 +78,7 @@ class Features:
     def look_up(self) -> None:
         """Finds what the names stand for now, and checks it against the graph."""
         graph, value, name, is_per_node = self.graph, self.value, self.name, self.what == "nodes"
-        tables: list[Tensor] = []
+        tensors: list[Tensor] = []
         stored: dict[str, set[Any]] = {}
 
         def resolve(value: Data, name: str, key: Any) -> Any:
@@ -83,10 +90,10 @@ class Features:
                     return value
                 if value not in named.get(key, {}):
                     raise self._unknown(name, value, list(named.get(key, {})))
-                value = named[key][value]
-            rows = Rows(value, name, counts[key], self.what, self._buffers[name])
-            tables.append(rows.outline)
-            return rows
+            rows = named[key][value] if isinstance(value, str) else _as_rows(value, name)
+            table = Table(rows, name, counts[key], self.what)
+            tensors.extend(table.tensors)
+            return table
 
         given: Mapping[Any, Data] = {}
         if value is not None:
@@ -98,7 +105,7 @@ class Features:
             else:
                 given = (graph.by_type if is_per_node else graph.by_relation)(value, name)
         self._trees = {key: resolve(item, label(name, key), key) for key, item in given.items()}
-        self.tables = tables  # those in this process
+        self.tensors = tensors  # those in this process
         self.stored = stored  # the names to ask the store for, each with its node types
 
     def _unknown(self, name: str, value: str, known: list[str]) -> ValueError:
@@ -128,8 +135,8 @@ class Features:
         return graph.outward({key: self._take(self._trees[key], key, ids[key], remote, pinned) for key in keys})
 
     def _take(self, tree: Any, key: Any, ids: Tensor, remote: Fetched, pinned: bool) -> Any:
-        if isinstance(tree, Rows):
-            return tree.take(ids, pinned)
+        if isinstance(tree, Table):
+            return tree.take(ids, self._buffers[tree.name], pinned)
         if isinstance(tree, dict):
             return {part: self._take(branch, key, ids, remote, pinned) for part, branch in tree.items()}
         if key not in remote[tree]:

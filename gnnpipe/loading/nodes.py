@@ -141,7 +141,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         self._times = self._per_seed(self.seed_time, "seed_time", self.source.times_of)
         for times in self._times.values():
             if isinstance(times, Features):  # so that the clock refuses dates beside numbers
-                self.source.clock.read(times.tables[0] if times.tables else 0, "seed_time")
+                self.source.clock.read(times.tensors[0] if times.tensors else 0, "seed_time")
         self._weights = self._per_seed(self.seed_weight, "seed_weight", self._as_weights)
 
     def _per_seed(self, given: Any, name: str, read: Callable[[Any, str, int], Any]) -> dict[Any, Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +13,8 @@ from gnnpipe.hetero import HeteroBlock
 from gnnpipe.loading.adapter import AnyGraph, adapt, label
 from gnnpipe.loading.engine import Item, Loader
 from gnnpipe.loading.features import Data, Features, Fetched
-from gnnpipe.loading.transfer import is_gpu, tensors_in
-from gnnpipe.record import Record
+from gnnpipe.loading.transfer import Device, as_device, is_gpu, tensors_in
+from gnnpipe.record import Record, map_tensors
 from gnnpipe.sampling.arguments import as_fanouts
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import sample_batches
@@ -22,6 +22,7 @@ from gnnpipe.tensors.inputs import as_tensor
 from gnnpipe.tensors.mapping import Array
 from gnnpipe.tensors.times import Clock, widen
 
+Self = TypeVar("Self", bound="Sampled")
 Sampler = Callable[..., Sequence[Block] | Sequence[HeteroBlock]]
 
 
@@ -40,7 +41,17 @@ _BATCHES_PER_PASS = 16
 class Sampled(Record):
     """A batch of sampled blocks."""
 
+    blocks: list[Any]
     index: Any
+
+    def to(self: Self, device: Device, non_blocking: bool = False) -> Self:
+        """The same data on `device`. Blocks that are there keep what was worked out from them."""
+        if isinstance(device, torch.dtype) or self.blocks[0].device != as_device(device):
+            return super().to(device, non_blocking)
+        result, others = object.__new__(type(self)), vars(self) | {"blocks": None}
+        vars(result).update(map_tensors(others, lambda tensor: tensor.to(device, non_blocking=non_blocking)))
+        result.blocks = list(self.blocks)
+        return result
 
     def __iter__(self) -> Iterator[Tensor]:
         """One tensor with a row per item: Lightning's `self.log` iterates over a batch to find its size."""
@@ -89,7 +100,7 @@ class Source:
         """All in this process that batches take values from."""
         weights = [edges.edge_weight for edges in self.graph.relations().values()]
         edata = [data for fields in self.graph.edata().values() for data in fields.values()]
-        given = [self.x.tables, self.y.tables, self.edge_x.tables, self.options.get("prob")]
+        given = [self.x.tensors, self.y.tensors, self.edge_x.tensors, self.options.get("prob")]
         return tensors_in([weights, edata, given])
 
     def _in_place(self, value: Any, name: str) -> Any:
@@ -216,6 +227,9 @@ class SourceLoader(Loader[Item]):
         if self.num_threads == 0 and self.source.is_outdated():
             self.begin_pass()
         return super().make_batches(indexes, generator)
+
+    def lazy_parts(self, batch: Any) -> object:
+        return batch.blocks
 
     def feature_bytes(self, batch: Any) -> int:
         return sum(rows.nbytes for rows in tensors_in([batch.x, batch.edge_x]))

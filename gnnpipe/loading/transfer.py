@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from gnnpipe.loading.threads import worker_number
-from gnnpipe.record import map_tensors
+from gnnpipe.record import Record, map_tensors
 from gnnpipe.tensors.buffers import pinned_empty
 
 Item = TypeVar("Item")
 Device = torch.device | str | int
+
+_GPU = "cuda"
 
 
 def as_device(device: Device) -> torch.device:
@@ -27,7 +29,7 @@ def as_device(device: Device) -> torch.device:
 
 def is_gpu(device: torch.device | None) -> bool:
     """Whether it has CUDA's streams."""
-    return device is not None and device.type == "cuda"
+    return device is not None and device.type == _GPU
 
 
 def suits_threads(device: torch.device | None) -> bool:
@@ -40,7 +42,7 @@ def send(batch: Item, device: torch.device | None) -> Item:
     if device is None:
         return batch
     if not is_gpu(device):
-        return cast(Item, map_tensors(batch, lambda tensor: tensor.to(device)))
+        return cast(Item, batch.to(device) if isinstance(batch, Record) else map_tensors(batch, lambda t: t.to(device)))
     by_dtype: defaultdict[torch.dtype, dict[int, Tensor]] = defaultdict(dict)
 
     def note(tensor: Tensor) -> Tensor:

@@ -1,11 +1,22 @@
 """Attributes that are computed on first use."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 import torch
 
 Value = TypeVar("Value")
+
+# For an object, whom to tell the name and value of each lazy attribute that is computed: so a loader learns them.
+listeners: WeakKeyDictionary[object, Callable[[str, Any], None]] = WeakKeyDictionary()
+
+
+def announce(owner: object, name: Any, value: Value) -> Value:
+    if (listener := listeners.get(owner)) is not None:
+        listener(name, value)
+    return value
 
 
 class derived(cached_property[Value]):
@@ -27,4 +38,4 @@ class derived(cached_property[Value]):
             with torch.inference_mode(False):
                 return self.__get__(instance)
         value = instance.__dict__[self.attrname] = self.func(instance)
-        return value
+        return announce(instance, self.attrname, value)

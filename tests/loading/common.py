@@ -9,6 +9,7 @@ import torch
 
 import gnnpipe
 from gnnpipe.loading.transfer import tensors_in
+from gnnpipe.record import map_tensors
 
 ROOT = Path(__file__).parents[2]
 
@@ -45,7 +46,7 @@ def workers():
 
 def run_python(*arguments):
     result = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
     return result
 
 
@@ -56,9 +57,25 @@ class Store:
         self.graph, self.num_nodes, self.calls = graph, graph.num_nodes, []
 
     def sample_multilayer_neighbors(self, seeds, fanouts, **options):
-        self.calls.append(("sample", seeds.tolist()))
+        self.calls.append(("sample", map_tensors(seeds, torch.Tensor.tolist)))
         return gnnpipe.sample_blocks(self.graph, seeds, fanouts, **options)
 
     def fetch_features(self, name, nodes):
         self.calls.append(("fetch", name))
-        return self.graph.ndata[name][nodes]
+        return self.rows(name, nodes)
+
+    def rows(self, name, nodes):
+        data = self.graph.ndata
+        if isinstance(nodes, dict):
+            return {kind: data[kind][name][ids] for kind, ids in nodes.items() if name in data[kind]}
+        return data[name][nodes]
+
+
+class AskedOnce(Store):
+    def sample_with_features(self, seeds, fanouts, x, y, **options):
+        blocks = self.sample_multilayer_neighbors(seeds, fanouts, **options)
+        return (
+            blocks,
+            {key: self.rows(key, blocks[0].src_nodes) for key in x},
+            {key: self.rows(key, seeds) for key in y},
+        )

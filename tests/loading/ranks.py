@@ -56,6 +56,11 @@ def main():
     graphs = [gnnpipe.Graph.from_edges([], [], 1 + i % 4, gdata={"i": i}) for i in range(11)]
     check_shares(gnnpipe.GraphLoader(graphs, max_nodes=6, **options), lambda batch: batch.gdata["i"], 11)
 
+    weighted = gnnpipe.NodeLoader(graph, range(17), [2], seed_weight=range(17), batch_size=4, **options)
+    shares = from_all([mb.index.tolist() for mb in weighted])
+    (alone,) = gnnpipe.NodeLoader(graph, range(17), [2], seed_weight=range(17), seed=weighted.seed)
+    assert [item for step in zip(*shares, strict=True) for share in step for item in share] == alone.index.tolist()
+
     with pytest.raises(ValueError, match="none empty"):
         list(gnnpipe.NodeLoader(graph, [0], [2], **options))
     with pytest.raises(ValueError, match="every rank must pass all"):

@@ -1,5 +1,7 @@
 """GraphLoader."""
 
+from itertools import pairwise
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -53,6 +55,38 @@ def test_node_budget(wrap):
         assert all(batches[i].num_nodes + batches[i + 1][0].num_nodes > 20 for i in range(length - 1))
 
 
+def test_budgets_give_every_epoch_one_length():
+    members = paths(torch.randint(1, 12, (60,)).tolist())
+    loader = GraphLoader(gnnpipe.batch(members), max_nodes=16, max_edges=12, shuffle=True, index="place")
+    length, orders = len(loader), set()
+    for _ in range(12):
+        batches = list(loader)
+        assert len(batches) == length
+        assert all(batch.num_nodes <= 16 and batch.num_edges <= 12 for batch in batches)
+        assert all(a.num_nodes + b[0].num_nodes > 16 or a.num_edges + b[0].num_edges > 12 for a, b in pairwise(batches))
+        orders.add(tuple(torch.cat([batch.gdata["place"] for batch in batches]).tolist()))
+    assert len(orders) == 12
+    assert all(sorted(order) == list(range(60)) for order in orders)
+
+
+def test_edge_budget_on_every_kind_of_input():
+    plain = paths([3, 4, 2, 5])
+    typed = [gnnpipe.HeteroGraph.from_edges({("a", "to", "b"): graph.edge_index}) for graph in plain]
+    for data in (plain, [graph.adj for graph in plain], typed, gnnpipe.batch(typed), Subset(plain, range(4))):
+        loader = GraphLoader(data, max_edges=5, index="place")
+        assert [batch.gdata["place"].tolist() for batch in loader] == [[0, 1], [2, 3]]
+
+
+def test_transform_gets_whole_batches_with_their_positions():
+    members = paths([2, 3, 4, 5, 6])
+    for batch, labels in GraphLoader([(g, g.gdata["i"]) for g in members], batch_size=2, shuffle=True, index="place"):
+        assert batch.gdata["place"].equal(labels)
+    for data in (members, gnnpipe.batch(members)):
+        looped = list(GraphLoader(data, batch_size=2, index="place", transform=gnnpipe.transforms.add_self_loops))
+        assert [(b.gdata["place"].tolist(), b.num_edges) for b in looped] == [([0, 1], 8), ([2, 3], 16), ([4], 11)]
+    assert all("place" not in graph.gdata for graph in members)
+
+
 def test_trained_data_are_read_afresh():
     members, x = paths([2, 2]), torch.zeros(2, requires_grad=True)
     for graph in members:
@@ -67,6 +101,13 @@ def test_trained_data_are_read_afresh():
 def test_bad_input():
     with pytest.raises(ValueError, match=r"graphs\[1\] has 9 nodes"):
         GraphLoader(paths([2, 9]), max_nodes=8)
+    with pytest.raises(ValueError, match=r"graphs\[1\] has 8 edges"):
+        GraphLoader(paths([2, 9]), max_edges=7)
+    with pytest.raises(ValueError, match="gdata lacks that name"):
+        list(GraphLoader(paths([2]), index="i"))
+    for options in ({"index": True}, {"transform": "loops"}):
+        with pytest.raises(TypeError, match=next(iter(options))):
+            GraphLoader(paths([2]), **options)
     for wrong in (paths([2])[0], iter(paths([2])), torch.eye(2)):
         with pytest.raises(TypeError, match="graphs must be"):
             GraphLoader(wrong)

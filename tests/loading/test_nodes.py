@@ -15,7 +15,7 @@ import gnnpipe
 from gnnpipe import NodeLoader
 from gnnpipe.sampling import labor_blocks
 from gnnpipe.tensors.buffers import Buffers
-from tests.loading.common import BOUGHT, BUYS, Store, contents, random_graph, shop
+from tests.loading.common import BOUGHT, BUYS, AskedOnce, Store, contents, random_graph, shop
 from tests.sampling_reference import check_blocks, edge_lists, evenly, fits, star
 
 
@@ -163,11 +163,6 @@ def test_samplers_stand_in_for_fanouts():
 
 
 def test_stores_give_blocks_and_features():
-    class AskedOnce(Store):
-        def sample_with_features(self, seeds, fanouts, x, y, **options):
-            blocks, data = self.sample_multilayer_neighbors(seeds, fanouts, **options), self.graph.ndata
-            return blocks, {key: data[key][blocks[0].src_nodes] for key in x}, {key: data[key][seeds] for key in y}
-
     graph, results = random_graph(), []
     for store, calls in ((Store(graph), 9), (AskedOnce(graph), 3)):
         x = {"remote": "x", "again": "x", "local": graph.ndata["x"]}
@@ -238,6 +233,9 @@ def test_times_and_types_together():
         ({"edge_time": torch.arange(400)}, "seed_time"),
         ({"seed_time": [1, 2]}, "edge_time or node_time"),
         ({"edge_time": torch.arange(400), "seed_time": [1]}, "seed_time has shape"),
+        ({"seed_weight": [1]}, "seed_weight has shape"),
+        ({"seed_weight": [1, -1]}, r"seed_weight\[1\] is -1"),
+        ({"seed_weight": "missing"}, "'missing'"),
         ({"graph": torch.eye(3)}, "sparse"),
     ],
 )
@@ -272,6 +270,77 @@ def test_features_too_short_for_a_store_of_unknown_size_are_named():
     del store.num_nodes
     with pytest.raises(IndexError, match="is 30, but there are 9 rows in y"):
         list(NodeLoader(store, [30], [2], y=torch.zeros(9)))
+
+
+def test_strings_dates_and_sparse_features_arrive_by_row():
+    graph, dense = random_graph(), torch.rand(60, 9).round()
+    names, dates = [f"node {i}" for i in range(60)], np.arange(60).astype("datetime64[D]")
+    given = {"name": names, "array": np.array(names), "date": dates}
+    graph.ndata["sparse"] = given["sparse"] = dense.to_sparse()
+    graph.ndata.update(given)
+    for x in (given, {key: key for key in given}):
+        for mb in NodeLoader(graph, range(9), [2], x=x, y=names, batch_size=2, device="cpu", num_threads=2):
+            nodes = mb.blocks[0].src_nodes
+            assert mb.x["name"].tolist() == mb.x["array"].tolist() == [names[node] for node in nodes]
+            assert mb.y.tolist() == [names[seed] for seed in mb.seeds]
+            assert mb.x["date"].equal(nodes * 86_400 * 10**9)
+            assert mb.x["sparse"].layout == torch.sparse_csr
+            assert mb.x["sparse"].to_dense().equal(dense[nodes])
+
+
+def test_dates_as_edge_data_are_in_the_unit_of_seed_time():
+    days = np.array(["2024-01-01", "2024-01-02"], "datetime64[us]")
+    (mb,) = NodeLoader(star(1), [0], [-1], edge_x=days[:1], edge_time=days[:1], seed_time=days[1:])
+    assert (mb.seed_time - mb.edge_x[0]).tolist() == [86_400 * 10**9]
+
+
+@pytest.mark.parametrize("weight", [[1, 0, 9] * 1000, "w"], ids=["given", "named"])
+def test_seeds_are_drawn_by_weight(weight):
+    graph = random_graph()
+    graph.ndata["w"] = [1.0, 0.0, 9.0] * 20
+    loader, resumed = (NodeLoader(graph, [0, 1, 2] * 1000, [0], seed_weight=weight, seed=n) for n in range(2))
+    first = torch.cat([mb.seeds for mb in loader]).tolist()
+    assert len(first) == 3000
+    assert fits(first, {0: 0.1, 2: 0.9})
+    batches = iter(loader)
+    assert next(batches).seeds.tolist() != first[:1024]
+    resumed.load_state_dict(loader.state_dict())
+    assert contents(resumed) == contents(batches)
+    with pytest.raises(ValueError, match="seed_weight=True"):
+        NodeLoader(graph, [0, 1, 2] * 1000, [0]).load_state_dict(loader.state_dict())
+
+
+def test_seed_weights_span_types_and_are_read_for_each_pass():
+    weight = {"user": np.zeros(7), "item": torch.zeros(4)}
+    loader = NodeLoader(shop(), {"user": range(7), "item": range(4)}, [1], seed_weight=weight)
+    with pytest.raises(ValueError, match="zero for every seed"):
+        list(loader)
+    weight["item"][2] = 1
+    (mb,) = loader
+    assert (mb.seeds["user"].tolist(), mb.seeds["item"].tolist()) == ([], [2] * 11)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("typed", [False, True])
+def test_seed_time_and_features_by_name_on_every_kind_of_graph(typed, stored):
+    graph = shop() if typed else random_graph(num_edges=30)
+    cutoffs = torch.arange(4 if typed else 60) * 9
+    (graph.ndata["item"] if typed else graph.ndata)["t"] = cutoffs
+    edge_time = dict.fromkeys([BUYS, BOUGHT], torch.arange(30)) if typed else torch.arange(30)
+    seeds, by_seed = ({"item": value} if typed else value for value in ([3, 1, 2], cutoffs[[3, 1, 2]]))
+    options = {"x": "x", "y": "t", "edge_time": edge_time, "batch_size": 2, "shuffle": True, "seed": 0}
+    expected = contents(NodeLoader(graph, seeds, [2, 2], seed_time=by_seed, **options))
+    for source in (Store(graph), AskedOnce(graph)) if stored else [graph]:
+        assert contents(NodeLoader(source, seeds, [2, 2], seed_time="t", **options)) == expected
+
+
+def test_a_typed_store_names_the_type_that_lacks_a_feature():
+    graph = shop()
+    graph.ndata["item"]["price"] = torch.ones(4)
+    (mb,) = NodeLoader(Store(graph), {"item": [0]}, [2], x="price")
+    assert list(mb.x) == ["item"]
+    with pytest.raises(ValueError, match=r"x\['user'\] names 'price'"):
+        list(NodeLoader(Store(graph), {"item": [0]}, [2], x={"user": "price"}))
 
 
 def test_dates_are_not_compared_with_a_stores_numbers():

@@ -1,0 +1,45 @@
+"""What an editor and mypy know about a user's loop."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.loading.common import ROOT
+
+SCRIPT = """
+import torch
+from typing_extensions import assert_type
+
+import gnnpipe
+from gnnpipe import Block, Graph, HeteroGraph
+from gnnpipe.hetero import HeteroBlock
+
+
+def loops(g: Graph, hg: HeteroGraph) -> None:
+    for mb in gnnpipe.NodeLoader(g, torch.arange(9), [10, 5], x="x"):
+        assert_type(mb.blocks[0], Block)
+        assert_type(mb.to("cpu").x, torch.Tensor)
+    assert_type(next(iter(gnnpipe.NodeLoader(g, [0], [5]))).seeds, torch.Tensor)
+    for typed in gnnpipe.NodeLoader(hg, {"user": torch.arange(9)}, [10, 5], x="x"):
+        assert_type(typed.blocks[0], HeteroBlock)
+        assert_type(typed.x["user"], torch.Tensor)
+    assert_type(next(iter(gnnpipe.GraphLoader([g]))), gnnpipe.Batch)
+    assert_type(next(iter(gnnpipe.GraphLoader(gnnpipe.batch([g])))), gnnpipe.Batch)
+    assert_type(next(iter(gnnpipe.GraphLoader([hg]))), gnnpipe.HeteroBatch)
+    assert_type(gnnpipe.infer_layerwise(g, [gnnpipe.aggregate], "x"), torch.Tensor)
+
+    # Each of these is a slip, and mypy reports a comment that has nothing to ignore.
+    gnnpipe.NodeLoader(g, [0], [5], batchsize=2)  # type: ignore[call-arg]
+    gnnpipe.NodeLoader(g, [0], [5], edge_dir="up")  # type: ignore[arg-type]
+    gnnpipe.GraphLoader([g], shuffle="yes")  # type: ignore[arg-type]
+    mb.blocks[0].edge_indices  # type: ignore[attr-defined]
+"""
+
+
+def test_mypy_knows_the_batches():
+    pytest.importorskip("mypy")
+    # Under the project's own settings, so that it finds the cache of the package's check.
+    result = subprocess.run([sys.executable, "-m", "mypy", "-c", SCRIPT], cwd=ROOT, capture_output=True, text=True)
+    assert "1 source file" in result.stdout, result.stdout + result.stderr
+    assert [line for line in result.stdout.splitlines() if line.startswith("<string>")] == []
