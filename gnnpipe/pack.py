@@ -1,14 +1,20 @@
-"""What every kind of batch shares: it is a sequence of its graphs."""
+"""What every kind of batch is: graphs side by side, which can be gathered and taken apart."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
 
 import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
-from gnnpipe.kernels.rows.ragged import row_of_entries
+from gnnpipe.aggregation import Reduce, aggregate
+from gnnpipe.columns import is_dense, split_rows, take_rows
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.rows.packing import take_parts
+from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
+from gnnpipe.record import Record, map_tensors
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
+from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
 
 One = TypeVar("One")
@@ -17,21 +23,42 @@ Self = TypeVar("Self", bound="Pack[Any]")
 _GRAPHS_PER_STEP = 256  # how many graphs iteration unpacks at a time
 
 
-class Pack(Generic[One]):
-    """Indexing and iteration, for a subclass that can cut itself down to some graphs, and into single ones."""
+class Parts(NamedTuple):
+    """The contents of a graph or a pack, with types and relations by number. A plain graph has one of each."""
 
-    num_graphs: int
+    ndata: Sequence[Mapping[str, Tensor]]  # by type
+    topologies: Sequence[Topology]  # by relation, as are the next two
+    weights: Sequence[Tensor | None]
+    edata: Sequence[Mapping[str, Tensor]]
+    gdata: Mapping[str, Tensor]
+    num_nodes: Sequence[int]  # by type
+
+
+class Pack(Record, Generic[One]):
+    """A sequence of graphs in one block-diagonal graph. A subclass only gives names to its types and relations."""
+
+    _sizes: Tensor  # [num_types + num_relations, num_graphs] int64: each graph's nodes, then its edges
 
     if TYPE_CHECKING:
 
         @property
         def device(self) -> torch.device: ...
-        def _take(self: Self, ids: Tensor) -> Self: ...
-        def _only(self) -> One: ...
-        def unbatch(self) -> list[One]: ...
+        @property
+        def _ends(self) -> list[tuple[int, int]]:
+            """Each relation's source and destination type."""
+
+        @property
+        def _node_counts(self) -> list[int]: ...
+        def _parts(self) -> Parts: ...
+        def _pack_of(self: Self, parts: Parts, sizes: Tensor) -> Self: ...
+        def _graph_of(self, parts: Parts) -> One: ...
+
+    @property
+    def num_graphs(self) -> int:
+        return self._sizes.shape[1]
 
     def __len__(self) -> int:
-        return self.num_graphs
+        return self._sizes.shape[1]
 
     def __iter__(self) -> Iterator[One]:
         for start in range(0, self.num_graphs, _GRAPHS_PER_STEP):
@@ -45,16 +72,77 @@ class Pack(Generic[One]):
         """An integer gives a graph; ids, a mask or a slice give a batch."""
         if isinstance(index, slice):
             chosen = range(self.num_graphs)[index]
-            return self._take(torch.arange(len(chosen), device=self.device) * chosen.step + chosen.start)
-        if isinstance(index, (int, float, str)) or getattr(index, "ndim", None) == 0:
-            return self._take(torch.tensor([self._position(index)], device=self.device))._only()
-        ids = as_ids(index, "ids", mask_of=self.num_graphs)
-        check_range(ids, "ids", self.num_graphs, "graphs")
-        return self._take(ids.to(self.device))
+            ids = torch.arange(len(chosen), device=self.device) * chosen.step + chosen.start
+        elif isinstance(index, (int, float, str)) or getattr(index, "ndim", None) == 0:
+            ((parts, _),) = self._gather(torch.tensor([self._position(index)], device=self.device), [1])
+            return self._graph_of(parts._replace(gdata={key: data[0] for key, data in parts.gdata.items()}))
+        else:
+            ids = as_ids(index, "ids", mask_of=self.num_graphs)
+            check_range(ids, "ids", self.num_graphs, "graphs")
+        (found,) = self._gather(ids.to(self.device), [ids.shape[0]])
+        return self._pack_of(*found)
 
     def __getitems__(self: Self, ids: Sequence[int]) -> Self:
         """Lets a `DataLoader` fetch all of a batch's graphs in one gather."""
         return self[ids]
+
+    def take_batches(self: Self, indexes: Sequence[Tensor]) -> Iterator[Self]:
+        """`self[ids]` for each tensor of ids, at the fixed cost of one.
+
+        The batches' data lie side by side in memory, and trained data allow one backward pass among them all.
+        """
+        ids = as_ids(torch.cat(list(indexes)), "indexes")
+        check_range(ids, "indexes", self.num_graphs, "graphs")
+        gathered = self._gather(ids.to(self.device), [index.shape[0] for index in indexes])
+        return (self._pack_of(*found) for found in gathered)
+
+    def unbatch(self) -> list[One]:
+        """Its graphs, each in memory of its own."""
+        graphs = []
+        for parts, _ in self._gather(None, [1] * self.num_graphs):
+            own = Parts(
+                [_owned(data) for data in parts.ndata],
+                [topology.moved(Tensor.clone) for topology in parts.topologies],
+                [None if weight is None else weight.clone() for weight in parts.weights],
+                [_owned(data) for data in parts.edata],
+                _owned({key: data[0] for key, data in parts.gdata.items()}),
+                parts.num_nodes,
+            )
+            graphs.append(self._graph_of(own))
+        return graphs
+
+    def _gather(self, ids: Tensor | None, counts: list[int]) -> Iterable[tuple[Parts, Tensor]]:
+        """The parts and sizes of batches of `counts` graphs, whose ids lie end to end. None is all, in order."""
+        whole, ends = self._parts(), self._ends
+        chosen = torch.arange(self.num_graphs, device=self.device) if ids is None else ids
+        sizes, totals, rows, structure = compiled(take_parts)(*self._index, chosen, counts)
+
+        def cut(column: Tensor, rows: Tensor, counts: list[int]) -> Sequence[Tensor]:
+            taken = column if ids is None else take_rows(column, rows)
+            return (taken,) if len(counts) == 1 else split_rows(taken, counts)
+
+        def cut_all(data: Mapping[str, Tensor], rows: Tensor, counts: list[int]) -> list[dict[str, Tensor]]:
+            pieces = zip(*[cut(column, rows, counts) for column in data.values()], strict=True)
+            return [dict(zip(data, piece, strict=True)) for piece in pieces] or [{}] * len(counts)
+
+        ndata = [cut_all(data, rows[t], totals[t]) for t, data in enumerate(whole.ndata)]
+        topologies, weights, edata, nothing = [], [], [], [None] * len(counts)
+        for k, (indptr, indices, edge_ids), weight, data, (src, _) in zip(
+            range(len(ndata), len(rows)), structure, whole.weights, whole.edata, ends, strict=True
+        ):
+            topologies.append(map(Topology, indptr, indices, edge_ids or nothing, totals[src]))
+            weights.append(nothing if weight is None else cut(weight, rows[k], totals[k]))
+            edata.append(cut_all(data, rows[k], totals[k]))
+        by_batch = [zip(*each, strict=True) for each in (ndata, topologies, weights, edata)]
+        gdata = cut_all(whole.gdata, chosen, counts)
+        return zip(map(Parts, *by_batch, gdata, zip(*totals[: len(ndata)], strict=True)), sizes, strict=True)
+
+    @derived
+    def _index(self) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor | None, int, int]]]:
+        """The structure, as `take_parts` reads it."""
+        topologies = zip(self._parts().topologies, self._ends, strict=True)
+        relations = [(whole.indptr.diff(), whole.indices, whole.edge_ids, *ends) for whole, ends in topologies]
+        return torch.cat([self._sizes, self._sizes.cumsum(1) - self._sizes]), relations
 
     def _position(self, index: Any) -> int:
         number, kind = index.item() if hasattr(index, "item") else index, type(self).__name__
@@ -64,38 +152,30 @@ class Pack(Generic[One]):
             raise IndexError(f"there is no graph {number} in a {kind} of {self.num_graphs} graphs")
         return number % self.num_graphs
 
+    def _graph_index(self, node_type: int, num_nodes: int) -> Tensor:
+        return row_of_entries(pointers(self._sizes[node_type]), num_nodes)
 
-def membership(node_ptr: Tensor, num_nodes: int) -> Adjacency:
-    """An edge from each node to its graph."""
-    return Adjacency(Topology(node_ptr, torch.arange(num_nodes, device=node_ptr.device), None, num_nodes), None)
+    def _pool(self, node_type: int, x: Tensor, reduce: Reduce) -> Tensor:
+        self._settle()
+        memberships = self._list_members() if torch.compiler.is_compiling() else self._memberships
+        return aggregate(memberships[node_type], x, reduce)
 
+    def _list_members(self) -> list[Adjacency]:
+        """For each type, an edge from each node to its graph."""
+        return [
+            Adjacency(Topology(pointers(self._sizes[t]), torch.arange(count, device=self.device), None, count), None)
+            for t, count in enumerate(self._node_counts)
+        ]
 
-def split_edges(
-    whole: Adjacency, dst_ptr: Tensor, src_ptr: Tensor, edge_ptr: Tensor
-) -> list[tuple[Topology, Tensor | None]]:
-    """The topology and weights of each block on the diagonal, in memory of their own."""
-    topology, counts = whole.topology, edge_ptr.diff().tolist()
-    owner = row_of_entries(edge_ptr, topology.num_edges)
-    indptrs = [
-        topology.indptr[start : start + count + 1] - first
-        for start, count, first in zip(dst_ptr.tolist(), dst_ptr.diff().tolist(), edge_ptr.tolist(), strict=False)
-    ]
-    indices = _split(topology.indices - src_ptr[owner], counts)
-    edge_ids = _split(None if topology.edge_ids is None else topology.edge_ids - edge_ptr[owner], counts)
-    parts = map(Topology, indptrs, indices, edge_ids, src_ptr.diff().tolist())
-    return list(zip(parts, _split(whole.edge_weight, counts), strict=True))
+    _memberships = derived(_list_members)
 
 
-def split_fields(fields: Mapping[str, Tensor], ptr: Tensor) -> list[dict[str, Tensor]]:
-    """Each graph's rows of node or edge data, in memory of their own."""
-    counts = ptr.diff().tolist()
-    pieces = {key: _split(data, counts) for key, data in fields.items()}
-    return [{key: each[i] for key, each in pieces.items()} for i in range(len(counts))]
+def sizes_of(ptrs: Iterable[Tensor]) -> Tensor:
+    """A pack's `_sizes`, from each type's `node_ptr` and each relation's `edge_ptr`."""
+    return torch.stack(list(ptrs)).diff().long()
 
 
-def graph_row(gdata: Mapping[str, Tensor], graph: int) -> dict[str, Tensor]:
-    return {key: data[graph].clone() for key, data in gdata.items()}
-
-
-def _split(data: Tensor | None, counts: list[int]) -> list[Any]:
-    return [None] * len(counts) if data is None else [piece.clone() for piece in data.split_with_sizes(counts)]
+def _owned(data: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        key: column.clone() if is_dense(column) else map_tensors(column, Tensor.clone) for key, column in data.items()
+    }

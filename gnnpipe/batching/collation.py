@@ -1,6 +1,6 @@
 """The `collate_fn` that lets a stock `DataLoader` batch graphs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from torch.utils.data import default_collate
@@ -13,10 +13,10 @@ from gnnpipe.record import Record
 from gnnpipe.sparse import is_sparse
 
 
-def collate(samples: Sequence[Any] | Pack[Any]) -> Any:
+def collate(samples: Sequence[Any] | Pack[Any], ragged: Collection[str] = ()) -> Any:
     """Batches graphs and sparse tensors wherever they are in tuples, lists and dicts; the rest goes as torch's does.
 
-    Blocks cannot be merged, and come back as a list.
+    Blocks cannot be merged, and come back as a list. `ragged` is that of `batch`.
 
     >>> g = Graph.from_edges([0], [1])
     >>> collate([(g, 1), (g, 0)])
@@ -28,15 +28,15 @@ def collate(samples: Sequence[Any] | Pack[Any]) -> Any:
         raise ValueError("samples is empty, but a batch needs at least one sample")
     first = samples[0]
     if isinstance(first, (Graph, HeteroGraph)) or is_sparse(first):
-        return batch(samples)
+        return batch(samples, ragged)
     if isinstance(first, Record):
         return list(samples)
     if isinstance(first, Mapping):
         _check_alike(samples)
-        return {key: collate([sample[key] for sample in samples]) for key in first}
+        return {key: collate([sample[key] for sample in samples], ragged) for key in first}
     if isinstance(first, (tuple, list)):
         _check_alike(samples)
-        columns = [collate(column) for column in zip(*samples, strict=True)]
+        columns = [collate(column, ragged) for column in zip(*samples, strict=True)]
         if hasattr(first, "_fields"):
             return type(first)(*columns)
         return tuple(columns) if isinstance(first, tuple) else columns

@@ -1,25 +1,26 @@
 """Many graphs as one block-diagonal graph."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, overload
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, overload
 
 import torch
 from torch import Tensor
 
-from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
-from gnnpipe.aggregation import aggregate
+from gnnpipe.adjacency import as_adjacency, check_square
+from gnnpipe.aggregation import Reduce, aggregate
+from gnnpipe.batching.joining import join_graphs
+from gnnpipe.columns import take_rows
 from gnnpipe.fields import Fields
 from gnnpipe.graph import Data, Graph
-from gnnpipe.hetero.batch import HeteroBatch, batch_hetero
+from gnnpipe.hetero.batch import HeteroBatch
 from gnnpipe.hetero.graph import HeteroGraph
-from gnnpipe.joining import join_fields, join_topologies, join_weights, pointers_of
-from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.rows.packing import take_graphs
+from gnnpipe.hetero.names import Schema
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
-from gnnpipe.pack import One, Pack, graph_row, membership, split_edges, split_fields
+from gnnpipe.pack import One, Pack, Parts, sizes_of
 from gnnpipe.record import structure
-from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
+
+Plain = TypeVar("Plain", bound=Graph)
 
 
 class Batch(Graph, Pack[Graph]):
@@ -46,102 +47,114 @@ class Batch(Graph, Pack[Graph]):
         gdata: Mapping[str, Tensor],
     ) -> None:
         """Around parts that are trusted."""
-        device = node_ptr.device
-        self.topology, self._weight = topology, weight
-        self.node_ptr, self.edge_ptr = node_ptr, edge_ptr
-        self.num_graphs = node_ptr.shape[0] - 1
-        self.ndata = Fields("ndata", topology.num_dst, device, ndata)
-        self.edata = Fields("edata", topology.num_edges, device, edata)
-        self.gdata = Fields("gdata", self.num_graphs, device, gdata)
+        parts = Parts([ndata], [topology], [weight], [edata], gdata, [topology.num_dst])
+        vars(self).update(vars(Batch.from_parts(parts, sizes_of([node_ptr, edge_ptr]))))
+
+    @staticmethod
+    def from_parts(parts: Parts, sizes: Tensor) -> "Batch":
+        """Around parts that are trusted."""
+        result = _assemble(Batch, parts, sizes.shape[1], sizes.device)
+        result._sizes = sizes
+        return result
+
+    @structure
+    def node_ptr(self) -> Tensor:
+        """[num_graphs + 1] int64."""
+        return pointers(self._sizes[0])
+
+    @structure
+    def edge_ptr(self) -> Tensor:
+        """[num_graphs + 1] int64."""
+        return pointers(self._sizes[1])
 
     @structure
     def graph_index(self) -> Tensor:
         """[num_nodes] int64: the graph that each node is in."""
-        return row_of_entries(self.node_ptr, self.num_nodes)
+        return self._graph_index(0, self.num_nodes)
 
     def __matmul__(self, x: Tensor) -> Tensor:
         return aggregate(self, x, "sum")
 
-    def pool(self, x: Tensor, reduce: str = "sum") -> Tensor:
+    def pool(self, x: Tensor, reduce: Reduce = "sum") -> Tensor:
         """The sum, mean or max of each graph's rows of `x`. A graph with no nodes gets zeros."""
-        return aggregate(self._membership, x, reduce)
+        return self._pool(0, x, reduce)
 
     @property
-    def _membership(self) -> Adjacency:
-        return membership(self.node_ptr, self.num_nodes)
+    def _ends(self) -> list[tuple[int, int]]:
+        return [(0, 0)]
 
-    @derived
-    def _counts(self) -> tuple[Tensor, Tensor, Tensor]:
-        return self.topology.indptr.diff(), self.node_ptr.diff(), self.edge_ptr.diff()
+    @property
+    def _node_counts(self) -> list[int]:
+        return [self.num_nodes]
 
-    def _take(self, ids: Tensor) -> "Batch":
-        whole, weighted = self.topology, self.edge_weight is not None
-        per_edge = [*self.edata.values(), self.weight] if weighted else [*self.edata.values()]
-        indptr, indices, edge_ids, node_ptr, edge_ptr, ndata, edata, gdata = compiled(take_graphs)(
-            whole.indices,
-            whole.edge_ids,
-            self.node_ptr,
-            self.edge_ptr,
-            self._counts,
-            ids,
-            [*self.ndata.values()],
-            per_edge,
-            [*self.gdata.values()],
-        )
-        return Batch(
-            Topology(indptr, indices, edge_ids, indptr.shape[0] - 1),
-            edata.pop() if weighted else None,
-            node_ptr,
-            edge_ptr,
-            dict(zip(self.ndata, ndata, strict=True)),
-            dict(zip(self.edata, edata, strict=True)),
-            dict(zip(self.gdata, gdata, strict=True)),
-        )
+    def _parts(self) -> Parts:
+        return Parts([self.ndata], [self.topology], [self.edge_weight], [self.edata], self.gdata, self._node_counts)
 
-    def _only(self) -> Graph:
-        return Graph.from_topology(self.topology, self.edge_weight, self.ndata, self.edata, graph_row(self.gdata, 0))
+    def _pack_of(self, parts: Parts, sizes: Tensor) -> "Batch":
+        return Batch.from_parts(parts, sizes)
 
-    def unbatch(self) -> list[Graph]:
-        """Its graphs, each in memory of its own."""
-        parts = split_edges(self, self.node_ptr, self.node_ptr, self.edge_ptr)
-        ndata, edata = split_fields(self.ndata, self.node_ptr), split_fields(self.edata, self.edge_ptr)
-        return [
-            Graph.from_topology(*part, ndata[i], edata[i], graph_row(self.gdata, i)) for i, part in enumerate(parts)
-        ]
+    def _graph_of(self, parts: Parts) -> Graph:
+        return _assemble(Graph, parts, None, self.device)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "node_ptr" in state:  # as 0.1.0 pickled it
+            state["_sizes"], _ = sizes_of([state.pop("node_ptr"), state.pop("edge_ptr")]), state.pop("num_graphs")
+        super().__setstate__(state)
 
     def _summary(self) -> list[str]:
         return [f"num_graphs={self.num_graphs}", *super()._summary()]
 
 
-@overload
-def batch(graphs: Iterable[Graph | Tensor]) -> Batch: ...
-@overload
-def batch(graphs: Iterable[HeteroGraph]) -> HeteroBatch: ...
-def batch(graphs: Iterable[Any]) -> Batch | HeteroBatch:
-    """Graphs, or square CSR or CSC tensors, as one `Batch`. A `Batch` among them adds each of its graphs.
+def _assemble(kind: type[Plain], parts: Parts, num_graphs: int | None, device: torch.device) -> Plain:
+    graph = object.__new__(kind)
+    (ndata,), (topology,), (weight,), (edata,), gdata, _ = parts
+    vars(graph).update(
+        topology=topology,
+        _weight=weight,
+        ndata=Fields("ndata", topology.num_dst, device, ndata),
+        edata=Fields("edata", topology.num_edges, device, edata),
+        gdata=Fields("gdata", num_graphs, device, gdata),
+    )
+    return graph
 
-    Node and edge data are concatenated and graph data are stacked, all into new memory.
-    `HeteroGraph`s with the same types and relations make a `HeteroBatch`.
+
+@overload
+def batch(graphs: Iterable[Graph | Tensor], ragged: Collection[str] = ()) -> Batch: ...
+@overload
+def batch(graphs: Iterable[HeteroGraph], ragged: Collection[str] = ()) -> HeteroBatch: ...
+def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str] = ()) -> Batch | HeteroBatch:
+    """Graphs, or square CSR or CSC tensors, as one `Batch`. A batch among them adds each of its graphs.
+
+    Node and edge data are concatenated and graph data are stacked, all into new memory. The graph data that `ragged`
+    names may differ in shape, and become `Ragged`. `HeteroGraph`s make a `HeteroBatch` with every type and relation
+    that any of them has.
     """
     items = _as_list(graphs)
     kinds = set(map(type, items))
+    has_packs = any(issubclass(kind, Pack) for kind in kinds)
     if any(issubclass(kind, HeteroGraph) for kind in kinds):
-        return batch_hetero(items)
+        schema = _schema_of(items)
+        ndata = {key: [graph._ndata.get(key) for graph in items] for key in schema.types}
+        relations = {key: [graph._relations.get(key) for graph in items] for key in schema.relations}
+        return HeteroBatch.from_parts(schema, *join_graphs(items, ndata, relations, ragged, has_packs))
     trusted = all(issubclass(kind, Graph) for kind in kinds)
-    members: list[Graph] = items if trusted else [_as_graph(item, f"graphs[{i}]") for i, item in enumerate(items)]
-    parts = [graph.topology for graph in members]
-    node_ptr = pointers_of([part.num_dst for part in parts], members[0].device)
-    topology, edge_ptr = join_topologies(parts, node_ptr, node_ptr, trusted)
-    weight = join_weights([graph.edge_weight for graph in members], edge_ptr)
-    ndata = join_fields([graph.ndata for graph in members], "ndata")
-    edata = join_fields([graph.edata for graph in members], "edata")
-    if any(issubclass(kind, Batch) for kind in kinds):
-        sizes, rows = zip(*map(_per_graph, members), strict=True)
-        node_ptr, edge_ptr = map(pointers, torch.cat(sizes, 1))
-        gdata = join_fields(rows, "gdata")
-    else:
-        gdata = join_fields([graph.gdata for graph in members], "gdata", stack=True)
-    return Batch(topology, weight, node_ptr, edge_ptr, ndata, edata, gdata)
+    if not trusted:
+        items = [_as_graph(item, f"graphs[{i}]") for i, item in enumerate(items)]
+    plain = {None: [graph.ndata for graph in items]}, {(None, None, None): items}
+    return Batch.from_parts(*join_graphs(items, *plain, ragged, has_packs, trusted))
+
+
+def _schema_of(graphs: Sequence[Any]) -> Schema:
+    types, relations, reverse_of = {}, {}, {}
+    for i, graph in enumerate(graphs):
+        if not isinstance(graph, HeteroGraph):
+            raise TypeError(
+                f"graphs[{i}] is a {type(graph).__name__}, but others are HeteroGraphs; batch each kind on its own"
+            )
+        types.update(graph._num_nodes)
+        relations.update(graph._relations)
+        reverse_of.update(graph._reverse_of or ())
+    return Schema(types, relations, reverse_of or None)
 
 
 def _as_list(graphs: Any) -> list[Any]:
@@ -165,14 +178,6 @@ def _as_graph(item: Any, name: str) -> Graph:
     return Graph.from_topology(given.topology, given.edge_weight)
 
 
-def _per_graph(graph: Graph) -> tuple[Tensor, Mapping[str, Tensor]]:
-    """[2, num_graphs] node and edge counts, and graph data with a row per graph."""
-    if isinstance(graph, Batch):
-        return torch.stack([graph.node_ptr, graph.edge_ptr]).diff(), graph.gdata
-    sizes = torch.tensor([[graph.num_nodes], [graph.num_edges]], device=graph.device)
-    return sizes, {key: data[None] for key, data in graph.gdata.items()}
-
-
 def unbatch(graphs: Pack[One]) -> list[One]:
     """The graphs of a batch, each in memory of its own: the inverse of `batch`."""
     if not isinstance(graphs, Pack):
@@ -194,6 +199,6 @@ def pack_edges(
     packed = Batch(topology, None if weight is None else weight[order], node_ptr, edge_ptr, {}, {}, {})
     packed.ndata.update(ndata or {})
     packed.edata.update(edata or {})
-    packed.edata.update({key: data.index_select(0, order) for key, data in packed.edata.items()})
+    packed.edata.update({key: take_rows(data, order) for key, data in packed.edata.items()})
     packed.gdata.update(gdata or {})
     return packed

@@ -29,8 +29,8 @@ class Bipartite(Adjacency):
 
     def __init__(self, topology: Topology, weight: Tensor | None, edata: Mapping[str, Tensor]) -> None:
         """Around parts that are trusted, with sorted rows."""
-        self.topology, self._weight = topology, weight
-        self.edata = Fields("edata", topology.num_edges, topology.indices.device, edata)
+        edata = Fields("edata", topology.num_edges, topology.indices.device, edata)
+        vars(self).update(topology=topology, _weight=weight, edata=edata)
 
     def find_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:
         """The ids of all edges `src[i] -> dst[i]`, pair by pair: every parallel copy, and none for a non-edge."""

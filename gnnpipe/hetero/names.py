@@ -3,10 +3,19 @@
 import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 # (source type, name, destination type)
 Relation = tuple[str, str, str]
+
+
+class Schema(NamedTuple):
+    """The names in a typed graph, in order."""
+
+    types: Collection[str]
+    relations: Collection[Relation]
+    reverse_of: Mapping[Relation, Relation] | None
+
 
 _brief = reprlib.Repr()
 _brief.maxlist, _brief.maxstring = 8, 100

@@ -9,10 +9,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, Subset
 
 from gnnpipe import Batch, Block, Graph, batch, collate, unbatch
-from gnnpipe.joining import join_topologies
-from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.rows.packing import take_parts, take_ranges
-from gnnpipe.topology import Topology
+from gnnpipe.columns import Strings
 from tests.graphs import contents, csr, dense, graphs
 
 graph_lists = st.lists(graphs(), min_size=1, max_size=4)
@@ -207,17 +204,93 @@ def test_a_pickled_graph_leaves_its_batch_behind():
     assert max(len(pickle.dumps(one)) for one in (b[3], next(iter(b)), b[3:4])) < 2 * len(pickle.dumps(g))
 
 
-@pytest.mark.parametrize("build", [compiled, lambda kernel: kernel])
-def test_kernels_take_rectangular_parts(build):
-    wide = Topology.from_edges(torch.tensor([2, 0]), torch.tensor([0, 0]), 3, 1)
-    tall = Topology.from_edges(torch.tensor([0]), torch.tensor([1]), 1, 2)
-    dst_ptr, src_ptr, ids = torch.tensor([0, 1, 3]), torch.tensor([0, 3, 4]), torch.tensor([1, 0])
-    pack, edge_ptr = join_topologies([wide, tall], dst_ptr, src_ptr, trusted=False)
-    assert (pack.num_src, pack.edge_index().tolist()) == (4, [[2, 0, 3], [0, 0, 2]])
-    rows, shift = take_ranges(dst_ptr, dst_ptr.diff(), ids)[2], take_ranges(src_ptr, src_ptr.diff(), ids)[1]
-    parts = (pack.indptr.diff(), pack.indices, pack.edge_ids, edge_ptr, edge_ptr.diff())
-    taken = build(take_parts)(*parts, ids, rows, shift)
-    assert Topology(*taken[:3], 4).edge_index().tolist() == [[0, 3, 1], [1, 2, 2]]
+@given(graph_lists, graph_lists)
+def test_a_later_batch_of_the_same_graphs_is_the_same(members, others):
+    expected = contents(batch(pickle.loads(pickle.dumps(members + others))))
+    batch(members), batch(others)
+    assert contents(batch(members + others)) == expected
+
+
+def test_large_graphs_keep_no_copy_of_their_edges():
+    g = Graph.from_edges(range(5000, 0, -1), range(4999, -1, -1))
+    assert batch([g, g]).edge_index.equal(torch.cat([g.edge_index, g.edge_index + 5001], 1))
+    assert g.topology.as_bytes is None
+
+
+@given(graph_lists, st.lists(st.lists(st.integers(0, 3), max_size=4), min_size=1, max_size=4))
+def test_several_batches_in_one_gather(device, members, lists):
+    packed = batch(members).to(device)
+    indexes = [torch.tensor(ids, dtype=torch.int64) % len(members) for ids in lists]
+    for taken, ids in zip(packed.take_batches(indexes), indexes, strict=True):
+        assert contents(taken) == contents(packed[ids])
+        assert [contents(g) for g in taken] == [contents(packed[i]) for i in ids]
+    with pytest.raises(IndexError, match="graphs"):
+        packed.take_batches([torch.tensor([4])])
+
+
+@pytest.mark.parametrize("name", ["node_ptr", "edge_ptr", "graph_index"])
+def test_a_write_to_a_batchs_structure_raises_and_is_dropped(name):
+    b = batch(paths(3))
+    expected = getattr(b, name).tolist()
+    for use in (lambda: b[[2]], lambda: b.pool(torch.ones(6)), b.unbatch, lambda: batch([b]), lambda: b.to("cpu")):
+        getattr(b, name)[1] = 2
+        with pytest.raises(ValueError, match=f"{name} of this Batch was written to"):
+            use()
+        assert getattr(b, name).tolist() == expected
+    for attribute in (name, "num_graphs"):
+        with pytest.raises(AttributeError):
+            setattr(b, attribute, 2)
+
+
+def molecule(size):
+    gdata = {"name": "C" * size, "tags": torch.arange(size), "distance": torch.ones(size, size)}
+    ndata = {"element": Strings(["C"] * size), "bag": torch.eye(4)[:size].to_sparse()}
+    return Graph.from_edges([], [], size, ndata=ndata, gdata=gdata)
+
+
+def described(g):
+    data = g.gdata["name"], g.gdata["tags"].tolist(), g.gdata["distance"].shape, g.ndata["element"].tolist()
+    return *data, g.ndata["bag"].layout, g.ndata["bag"].to_dense().tolist()
+
+
+def test_strings_unequal_shapes_and_sparse_rows_pass_through():
+    members, ragged = [molecule(size) for size in (2, 0, 3)], ["tags", "distance"]
+    b, expected = batch(members, ragged), [described(g) for g in members]
+    assert (b.gdata["name"].tolist(), b.gdata["tags"].values.tolist()) == (["CC", "", "CCC"], [0, 1, 0, 1, 2])
+    for same in (unbatch(b), [b[0], b[1], b[2]], collate(members, ragged), pickle.loads(pickle.dumps(b))):
+        assert [described(g) for g in same] == expected
+    assert [described(g) for g in b[[2, 2, 0]]] == [expected[2], expected[2], expected[0]]
+    assert [described(g) for some in b.take_batches(torch.arange(3).split(2)) for g in some] == expected
+    assert [described(g) for g in batch([members[2], b])] == [expected[2], *expected]
+    with pytest.raises(ValueError, match="name the key in ragged="):
+        batch(members)
+    with pytest.raises(ValueError, match="ragged names 'tag'"):
+        batch(members, ["tag"])
+    with pytest.raises(TypeError, match=r"graphs\[1\].gdata\['y'\] has type str"):
+        batch([edge(gdata={"y": 1}), edge(gdata={"y": "one"})])
+
+
+@pytest.mark.parametrize(("dtype", "mode"), [(torch.float16, torch.bfloat16), (torch.bfloat16, torch.float16)])
+def test_half_precision_under_autocast(dtype, mode):
+    half = torch.tensor([0.5], dtype=dtype)
+    data = {"ndata": {"x": half.repeat(2)}, "edata": {"e": half}, "gdata": {"y": half}}
+    members = [edge(weight=half, **data), edge(**data)]
+    with torch.autocast("cpu", mode):
+        found = unbatch(batch([batch(members), members[0]])[[2, 1]])
+    assert [contents(g) for g in found] == [contents(g) for g in members]
+
+
+def test_the_default_device_is_ignored():
+    def run():
+        g = Graph.from_edges(np.array([1, 0]), [0, 1], ndata={"x": np.ones(2), "s": ["a", "b"]}, gdata={"y": 1})
+        b = batch([batch([g, g]), g, g])
+        several = next(b.take_batches([b.gdata["y"][:1], b.gdata["y"][:2]]))
+        return b[[1, 0]].adj.values(), b[1:].graph_index, b[0].weight, several.node_ptr, b.pool(b.ndata["x"])
+
+    expected = run()
+    with torch.device("meta"):
+        found = run()
+    torch.testing.assert_close(found, expected)
 
 
 def test_collate_follows_the_structure():

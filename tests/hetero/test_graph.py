@@ -79,7 +79,6 @@ WIDE = torch.ones(2, 3).to_sparse_csr()
         (lambda: HeteroGraph({BUYS: WIDE, BOUGHT: WIDE}), ValueError, "3 nodes of type 'item', but there are 2"),
         (lambda: gnnpipe.batch(HeteroGraph.from_edges(ONE)), TypeError, "must be a list"),
         (lambda: gnnpipe.batch([Graph.from_edges([0], [0]), HeteroGraph({BUYS: WIDE})]), TypeError, r"graphs\[0\]"),
-        (lambda: gnnpipe.batch([HeteroGraph({key: WIDE}) for key in (BUYS, BOUGHT)]), ValueError, "same relations"),
     ],
 )
 def test_bad_input_is_named(make, error, message):
@@ -127,6 +126,39 @@ def test_batch_is_block_diagonal_and_comes_apart_again(device, data):
     ids = data.draw(st.lists(st.integers(0, len(graphs) - 1), max_size=5))
     assert list(map(describe, gnnpipe.unbatch(whole[ids]))) == [expected[i] for i in ids]
     assert list(map(describe, gnnpipe.batch([graphs[0], whole]))) == [expected[0], *expected]
+
+
+@given(st.data())
+def test_several_typed_batches_in_one_gather(device, data):
+    whole = gnnpipe.batch(data.draw(graph_lists(device)))
+    indexes = [torch.tensor(ids) % len(whole) for ids in ([2, 0], [1], [3, 3, 0])]
+    for taken, ids in zip(whole.take_batches(indexes), indexes, strict=True):
+        assert describe(taken) == describe(whole[ids])
+
+
+def test_a_missing_type_or_relation_is_empty():
+    tags, data = ("user", "tags", "tag"), {"ndata": {"item": {"x": [1.0, 2.0]}}, "edata": {BUYS: {"e": [7]}}}
+    buyer = HeteroGraph.from_edges({BUYS: ([2], [1])}, weight={BUYS: [3.0]}, **data)
+    tagger = HeteroGraph.from_edges({tags: ([1, 0], [0, 0])}, ndata={"tag": {"name": ["new"]}})
+    idle = HeteroGraph.from_edges({BUYS: ([], [])}, {"user": 1, "item": 0})
+    nested = [gnnpipe.batch([tagger]), idle, gnnpipe.batch([buyer, tagger])]
+    for b in (gnnpipe.batch([tagger, idle, buyer, tagger]), gnnpipe.batch(nested)):
+        assert b.num_nodes == {"user": 8, "tag": 2, "item": 2}
+        assert (b[BUYS].edge_index.tolist(), b[tags].edge_index.tolist()) == ([[5], [1]], [[1, 0, 7, 6], [0, 0, 1, 1]])
+        assert (b[BUYS].weight.tolist(), b[BUYS].edata["e"].tolist()) == ([3], [7])
+        assert (b.edge_ptr[BUYS].tolist(), b.node_ptr["tag"].tolist()) == ([0, 0, 0, 1, 1], [0, 1, 1, 1, 2])
+        assert (b[2].num_edges, b[2].ndata["item"]["x"].tolist()) == ({tags: 0, BUYS: 1}, [1, 2])
+        assert [g.ndata["tag"]["name"].tolist() for g in b] == [["new"], [], [], ["new"]]
+    with pytest.raises(ValueError, match=r"graphs\[2\].* has the keys \[\]"):
+        gnnpipe.batch([tagger, buyer, HeteroGraph.from_edges({BUYS: ([0], [0])})])
+
+
+def test_reverses_stay_known():
+    hg = HeteroGraph.from_edges({BUYS: ([0], [1]), BOUGHT: ([1], [0])})
+    known = HeteroGraph.from_relations(dict(hg.relations), dict(hg.num_nodes), reverse_of={BOUGHT: BUYS})
+    b = gnnpipe.batch([hg, known])
+    assert hg.reverse_of == {}
+    assert [g.reverse_of for g in (b, b[0], b[[1]], b.unbatch()[1], b.to("cpu"))] == [{BOUGHT: BUYS}] * 5
 
 
 def test_a_stock_data_loader_batches_them():

@@ -19,20 +19,24 @@ def join_parts(
     edge_ptr: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The pointers, columns and edge ids of the pack."""
-    num_dst = indptrs.size(0) - dst_ptr.size(0) + 1
-    part = _owners(dst_ptr, num_dst)
-    # Each part has one pointer more than it has rows: its last is dropped.
-    starts = indptrs.gather(0, torch.arange(num_dst, device=part.device).add_(part))
-    indptr = torch.cat([edge_ptr.gather(0, part).add_(starts), edge_ptr[-1:]])
-    part = _owners(edge_ptr, indices.size(0))
+    return join_degrees(degrees_of(indptrs, dst_ptr.diff()), indices, edge_ids, src_ptr.diff(), edge_ptr.diff())
+
+
+def degrees_of(indptrs: Tensor, num_dst: Tensor) -> Tensor:
+    """The row lengths, from the parts' own pointers. Each part has one pointer more than it has rows."""
+    total = indptrs.size(0) - num_dst.size(0)
+    first = torch.repeat_interleave(num_dst, output_size=total).add_(torch.arange(total, device=indptrs.device))
+    return indptrs.diff().gather(0, first)
+
+
+def join_degrees(
+    degrees: Tensor, indices: Tensor, edge_ids: Tensor | None, num_src: Tensor, num_edges: Tensor
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """`join_parts`, from the row lengths and each part's counts."""
+    part = torch.repeat_interleave(num_edges, output_size=indices.size(0))
     if edge_ids is not None:
-        edge_ids = edge_ptr.gather(0, part).add_(edge_ids)
-    return indptr, src_ptr.gather(0, part).add_(indices), edge_ids
-
-
-def _owners(ptr: Tensor, total: int) -> Tensor:
-    """[total]: each entry's part. On few long ranges this takes a third of the operations of `row_of_entries`."""
-    return torch.repeat_interleave(ptr[1:] - ptr[:-1], output_size=total)
+        edge_ids = num_edges.cumsum(0).sub_(num_edges).gather(0, part).add_(edge_ids)
+    return pointers(degrees), num_src.cumsum(0).sub_(num_src).gather(0, part).add_(indices), edge_ids
 
 
 def first_broken_part(indptrs: Tensor, indices: Tensor, dst_ptr: Tensor, src_ptr: Tensor, edge_ptr: Tensor) -> int:
@@ -52,61 +56,56 @@ def first_broken_part(indptrs: Tensor, indices: Tensor, dst_ptr: Tensor, src_ptr
     return int(broken.min()) if broken.size(0) > 0 else -1
 
 
-def take_ranges(ptr: Tensor, count: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Lays the ranges `ids` end to end; `count` is `ptr.diff()`.
-
-    Returns their pointers, how far each range moved, and for each entry its old number and its place in `ids`.
-    """
-    count = count.index_select(0, ids)
-    taken_ptr = pointers(count)
-    total = int(taken_ptr[-1])
-    shift = taken_ptr[:-1] - ptr.index_select(0, ids)
-    part = torch.repeat_interleave(count, output_size=total)
-    return taken_ptr, shift, torch.arange(total, device=ptr.device).sub_(shift.gather(0, part)), part
-
-
 def take_parts(
-    degree: Tensor,  # [num_dst] the pack's row lengths
-    indices: Tensor,
-    edge_ids: Tensor | None,
-    edge_ptr: Tensor,
-    edge_count: Tensor,
-    ids: Tensor,
-    rows: Tensor,  # the entries that take_ranges gives for dst_ptr
-    src_shift: Tensor,  # the moves that take_ranges gives for src_ptr
-) -> tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor]:
-    """The pack of the parts `ids`: its pointers, columns, edge ids and `edge_ptr`, and its edges' old ids."""
-    taken_ptr, edge_shift, edges, part = take_ranges(edge_ptr, edge_count, ids)
-    if edge_ids is not None:
-        edge_ids = edge_shift.gather(0, part).add_(edge_ids.gather(0, edges))
-    indices = src_shift.gather(0, part).add_(indices.gather(0, edges))
-    return pointers(degree.gather(0, rows)), indices, edge_ids, taken_ptr, edges
+    table: Tensor,  # [2 * num_ranges, num_parts] lengths, then starts, of each type's nodes and relation's edges
+    relations: list[tuple[Tensor, Tensor, Tensor | None, int, int]],  # row lengths, columns, edge ids, the two types
+    ids: Tensor,  # the parts of all batches, end to end
+    counts: list[int],  # how many each batch has
+) -> tuple[list[Tensor], list[list[int]], list[Tensor], list[tuple[list[Tensor], list[Tensor], list[Tensor]]]]:
+    """Packs of the parts `ids`.
+
+    Returns each batch's [num_ranges, count] lengths; for each range, its total in each batch and its entries' old
+    numbers; and for each relation, each batch's pointers, columns and edge ids, if it has any.
+    """
+    num_ranges, device = table.size(0) // 2, table.device
+    size, old = table.index_select(1, ids).chunk(2)
+    ptr = torch.constant_pad_nd(size, [1, 0]).cumsum(1)  # [num_ranges, len(ids) + 1] across all batches
+    back = old - ptr[:, :-1]  # from an entry's place in the result to its old number
+    if len(counts) == 1:
+        bounds, moved = ptr[:, -1:], back
+    else:
+        lengths = torch.tensor(counts, dtype=torch.int64, device=device)
+        bounds = ptr.index_select(1, pointers(lengths))
+        # From its number in its own batch to its old one.
+        moved = back + bounds.index_select(1, torch.repeat_interleave(lengths, output_size=ids.size(0)))
+        bounds = bounds.diff()
+    totals: list[list[int]] = bounds.tolist()
+    owners = [torch.repeat_interleave(size[k], output_size=sum(totals[k])) for k in range(num_ranges)]
+    entries = [
+        back[k].gather(0, owners[k]).add_(torch.arange(owners[k].size(0), device=device)) for k in range(num_ranges)
+    ]
+    structure: list[tuple[list[Tensor], list[Tensor], list[Tensor]]] = []
+    for r, (degrees, indices, edge_ids, src, dst) in enumerate(relations):
+        k = num_ranges - len(relations) + r
+        indptrs = split_pointers(pointers(degrees.gather(0, entries[dst])), totals[dst])
+        own_ids: list[Tensor] = []
+        if edge_ids is not None:
+            own_ids = renumbered(edge_ids, entries[k], moved[k], owners[k], totals[k])
+        structure.append((indptrs, renumbered(indices, entries[k], moved[src], owners[k], totals[k]), own_ids))
+    return list(size.split_with_sizes(counts, 1)), totals, entries, structure
 
 
-def take_graphs(
-    indices: Tensor,
-    edge_ids: Tensor | None,
-    node_ptr: Tensor,
-    edge_ptr: Tensor,
-    counts: tuple[Tensor, Tensor, Tensor],  # edges per node, nodes per graph, edges per graph
-    ids: Tensor,
-    ndata: list[Tensor],
-    edata: list[Tensor],
-    gdata: list[Tensor],
-) -> tuple[Tensor, Tensor, Tensor | None, Tensor, Tensor, list[Tensor], list[Tensor], list[Tensor]]:
-    """A pack of square parts, with its data, cut down to the graphs `ids`."""
-    degree, node_count, edge_count = counts
-    node_ptr, shift, nodes, _ = take_ranges(node_ptr, node_count, ids)
-    indptr, indices, edge_ids, edge_ptr, edges = take_parts(
-        degree, indices, edge_ids, edge_ptr, edge_count, ids, nodes, shift
-    )
-    return (
-        indptr,
-        indices,
-        edge_ids,
-        node_ptr,
-        edge_ptr,
-        [data.index_select(0, nodes) for data in ndata],
-        [data.index_select(0, edges) for data in edata],
-        [data.index_select(0, ids) for data in gdata],
-    )
+def renumbered(values: Tensor, entries: Tensor, moved: Tensor, owners: Tensor, totals: list[int]) -> list[Tensor]:
+    result = values.gather(0, entries).long().sub_(moved.gather(0, owners))
+    return [result] if len(totals) == 1 else list(result.unsafe_split_with_sizes(totals))
+
+
+def split_pointers(indptr: Tensor, totals: list[int]) -> list[Tensor]:
+    """Pointers from 0 for each run of `totals` rows. Two neighbours both need the pointer between them."""
+    if len(totals) == 1:
+        return [indptr]
+    lengths = [total + 1 for total in totals]
+    length = torch.tensor(lengths, dtype=torch.int64, device=indptr.device)
+    run = torch.repeat_interleave(length, output_size=sum(lengths))
+    taken = indptr.gather(0, torch.arange(run.size(0), device=run.device).sub_(run))
+    return list(taken.sub_(taken.gather(0, pointers(length)[:-1]).gather(0, run)).unsafe_split_with_sizes(lengths))

@@ -1,0 +1,268 @@
+"""Joins the structure and the data of many graphs, with a fixed number of tensor operations."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate, chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gnnpipe.columns import Ragged, Rows, Strings, is_dense, join_rows
+from gnnpipe.fields import Fields
+from gnnpipe.graph import Graph
+from gnnpipe.hetero.graph import Bipartite, HeteroGraph
+from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.rows.packing import degrees_of, first_broken_part, join_degrees
+from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, ramps, row_slices
+from gnnpipe.pack import Pack, Parts
+from gnnpipe.tensors.inputs import concatenate
+from gnnpipe.topology import Topology
+
+# Graphs with at most this many nodes and edges, on average, keep a copy of their structure that is quick to join.
+_SMALL = 2048
+
+
+def join_graphs(
+    graphs: Sequence[Graph | HeteroGraph],
+    ndata: Mapping[Any, Sequence[Fields | None]],  # by type, each graph's; None where it lacks the type
+    relations: Mapping[Any, Sequence[Graph | Bipartite | None]],  # the same by relation
+    ragged: Collection[str],
+    has_packs: bool,
+    trusted: bool = True,
+) -> tuple[Parts, Tensor]:
+    """The parts and sizes of the pack. The one type of plain graphs is None. Unless `trusted`, edges are checked."""
+    device, number = graphs[0].device, {key: t for t, key in enumerate(ndata)}
+    counts = [[0 if data is None else data.rows for data in each] for each in ndata.values()]
+    ends = [(number[src], number[dst]) for src, _, dst in relations]
+    topologies = [
+        [_no_edges(counts[dst][i], device) if edges is None else edges.topology for i, edges in enumerate(each)]
+        for each, (_, dst) in zip(relations.values(), ends, strict=True)
+    ]
+    counts += [[part.num_edges for part in each] for each in topologies]
+    sizes, totals = torch.from_numpy(np.array(counts, np.int64)).to(device), list(map(sum, counts))
+    joined, weights, edata = [], [], []
+    for k, (key, each), parts, (src, dst) in zip(
+        range(len(ndata), len(counts)), relations.items(), topologies, ends, strict=True
+    ):
+        is_small = trusted and device.type == "cpu" and totals[dst] + totals[k] <= _SMALL * len(graphs)
+        if not trusted:
+            _check_entries(parts, sizes)
+        arrays = _from_bytes(parts, totals[dst], totals[k]) if is_small else _concatenated(parts)
+        whole = Topology(*compiled(join_degrees)(*arrays, sizes[src], sizes[k]), totals[src])
+        joined.append(whole if trusted else whole.validated("graphs").moved(Tensor.long))
+        given = [None if edges is None else edges.edge_weight for edges in each]
+        weights.append(None if all(weight is None for weight in given) else join_weights(given, pointers(sizes[k])))
+        name = "edata" if key[1] is None else f"relations[{key}].edata"
+        edata.append(join_fields([None if edges is None else edges.edata for edges in each], name))
+    nodes = [join_fields(each, "ndata" if key is None else f"ndata[{key!r}]") for key, each in ndata.items()]
+    if has_packs:
+        sizes = torch.cat(
+            [_own_sizes(graph, sizes[:, i : i + 1], [*ndata, *relations]) for i, graph in enumerate(graphs)], 1
+        )
+    gdata = _join_gdata(graphs, ragged, has_packs)
+    return Parts(nodes, joined, weights, edata, gdata, totals[: len(nodes)]), sizes
+
+
+def _no_edges(num_dst: int, device: torch.device) -> Topology:
+    """Its number of sources is never read."""
+    indptr = torch.zeros(num_dst + 1, dtype=torch.int32, device=device)
+    return Topology(indptr, indptr[:0], None, 0)
+
+
+def _own_sizes(graph: Graph | HeteroGraph, total: Tensor, keys: list[Any]) -> Tensor:
+    """[len(keys), the number of graphs that it adds]."""
+    if not isinstance(graph, Pack):
+        return total
+    graph._settle()
+    if not isinstance(graph, HeteroGraph):
+        return graph._sizes
+    rows = dict(zip([*graph._num_nodes, *graph._relations], graph._sizes, strict=True))
+    return torch.stack([rows.get(key, graph._sizes.new_zeros(len(graph))) for key in keys])
+
+
+def pointers_of(counts: Sequence[int], device: torch.device) -> Tensor:
+    """[len(counts) + 1] int64."""
+    return torch.from_numpy(np.fromiter(accumulate(counts, initial=0), np.int64, len(counts) + 1)).to(device)
+
+
+def _check_entries(parts: Sequence[Topology], sizes: Tensor) -> None:
+    """Of square parts."""
+    indptrs = _join_indptrs(parts)
+    indices, (node_ptr, edge_ptr) = torch.cat([part.indices for part in parts]), map(pointers, sizes)
+    if (broken := compiled(first_broken_part)(indptrs, indices, node_ptr, node_ptr, edge_ptr)) >= 0:
+        parts[broken].validated(f"graphs[{broken}]")  # raises, with the details
+
+
+def _concatenated(parts: Sequence[Topology]) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The parts' row lengths, columns and edge ids, end to end."""
+    indptrs = _join_indptrs(parts)
+    num_dst = torch.from_numpy(np.array([part.num_dst for part in parts])).to(indptrs.device)
+    degrees, indices = compiled(degrees_of)(indptrs, num_dst), torch.cat([part.indices for part in parts])
+    given = [part.edge_ids for part in parts if part.edge_ids is not None]
+    if len(given) in (0, len(parts)):
+        return degrees, indices, torch.cat(given) if given else None
+    joined, edge_ptr = torch.cat(given), pointers_of([part.num_edges for part in parts], indices.device)
+    in_order = ramps(joined.new_zeros(len(parts)), 1, edge_ptr, indices.shape[0])
+    return degrees, indices, in_order.index_copy_(0, _edges_of_given([p.edge_ids for p in parts], edge_ptr), joined)
+
+
+def _from_bytes(parts: Sequence[Topology], num_dst: int, num_edges: int) -> tuple[Tensor, Tensor, Tensor | None]:
+    """`_concatenated` on the CPU. Python joins a piece of bytes ten times as fast as torch joins a tensor."""
+    kept = [part.as_bytes for part in parts]
+    if None in kept:
+        arrays = _concatenated(parts)
+        _keep_bytes(parts, *arrays)
+        return arrays
+    pieces = list(zip(*kept, strict=True))  # type: ignore[type-var]
+    has_ids = any(pieces[2])
+    if has_ids and not all(pieces[2]):
+        counting = np.arange(max(map(len, pieces[1])) // 4, dtype=np.int32).tobytes()
+        pieces[2] = tuple(ids or counting[: len(indices)] for _, indices, ids in zip(*pieces, strict=True))
+    joined = torch.from_numpy(np.frombuffer(bytearray().join(chain(*pieces)), np.int32))
+    degrees, indices, edge_ids = joined.split_with_sizes([num_dst, num_edges, num_edges * has_ids])
+    return degrees, indices, edge_ids if has_ids else None
+
+
+def _keep_bytes(parts: Sequence[Topology], degrees: Tensor, indices: Tensor, edge_ids: Tensor | None) -> None:
+    if any(part.num_src >= 2**31 for part in parts):
+        return
+    rows, columns, ids = (
+        b"" if each is None else each.int().numpy().tobytes() for each in (degrees, indices, edge_ids)
+    )
+    row = edge = 0
+    for part in parts:
+        row_end, edge_end = row + 4 * part.num_dst, edge + 4 * part.num_edges
+        part.as_bytes = rows[row:row_end], columns[edge:edge_end], b"" if part.edge_ids is None else ids[edge:edge_end]
+        row, edge = row_end, edge_end
+
+
+def join_weights(weights: Sequence[Tensor | None], edge_ptr: Tensor) -> Tensor | None:
+    """The weights end to end, with ones for the graphs that have none; None if none has any."""
+    given = [weight for weight in weights if weight is not None]
+    if not given:
+        return None
+    if len({weight.dtype for weight in given}) > 1:
+        _check_alike(weights, "weight", _dtype)
+    joined = concatenate(given)
+    if len(given) == len(weights):
+        return joined
+    return joined.new_ones(int(edge_ptr[-1])).scatter(0, _edges_of_given(weights, edge_ptr), joined)
+
+
+def _edges_of_given(per_graph: Sequence[Tensor | None], edge_ptr: Tensor) -> Tensor:
+    graphs = torch.tensor([i for i, tensor in enumerate(per_graph) if tensor is not None], device=edge_ptr.device)
+    return concatenate_ranges(*row_slices(edge_ptr, graphs))[1]
+
+
+def _join_gdata(graphs: Sequence[Graph | HeteroGraph], ragged: Collection[str], has_packs: bool) -> dict[str, Tensor]:
+    if isinstance(ragged, str):
+        raise TypeError(f"ragged must be a list of names, such as [{ragged!r}]")
+    gdata = [graph.gdata for graph in graphs]
+    for key in ragged:
+        if key not in gdata[0]:
+            raise ValueError(f"ragged names {key!r}, but graphs[0].gdata has the keys {sorted(gdata[0])}")
+    if not has_packs:
+        return join_fields(gdata, "gdata", True, ragged)
+    ragged = {*ragged, *(key for data in gdata for key, column in data.items() if isinstance(column, Ragged))}
+    rows = [
+        {key: Ragged(column) if key in ragged and is_dense(column) else column for key, column in graph.gdata.items()}
+        if isinstance(graph, Pack)
+        else join_fields([graph.gdata], "gdata", True, ragged)
+        for graph in graphs
+    ]
+    return join_fields(rows, "gdata")  # type: ignore[arg-type]
+
+
+def join_fields(
+    fields: Sequence[Mapping[str, Tensor] | None], name: str, stack: bool = False, ragged: Collection[str] = ()
+) -> dict[str, Tensor]:
+    """Each key's columns end to end, or with `stack` each graph's value as a row.
+
+    All must agree in keys, dtypes and shapes, except for those that are None or have no rows.
+    """
+    try:
+        return _join_alike(fields, name, stack, ragged)
+    except (TypeError, ValueError):
+        filled = [data if getattr(data, "rows", None) != 0 else None for data in fields]
+        first = next(i for i, data in enumerate(fields) if data is not None)
+        if all(data is None for data in filled):
+            filled[first] = fields[first]
+    return _join_alike(filled, name, stack, ragged)
+
+
+def _join_alike(
+    fields: Sequence[Mapping[str, Tensor] | None], name: str, stack: bool, ragged: Collection[str]
+) -> dict[str, Any]:
+    given = [data for data in fields if data is not None]
+    try:
+        columns = {key: [data[key] for data in given] for key in given[0]}
+    except KeyError:
+        columns = {}
+    if sum(map(len, given)) != len(columns) * len(given):
+        _check_alike(fields, name, _keys)
+    joined: dict[str, Any] = {}
+    for key, values in columns.items():
+        label = f"{name}[{key!r}]"
+        if key in ragged:
+            joined[key] = Ragged(values, f"{label} of graphs")
+            continue
+        # torch checks all but the dtypes, so the graph at fault is looked for only after it has refused.
+        with suppress(RuntimeError, AttributeError):
+            if is_dense(values[0]) and len({tensor.dtype for tensor in values}) == 1:
+                joined[key] = concatenate(values, stack)
+                continue
+        for describe in (_kind, _dtype, _device, _shape if stack else _row_shape):
+            _check_alike([None if data is None else data[key] for data in fields], label, describe)
+        if stack and not isinstance(values[0], str):
+            raise TypeError(f"{label} has {_kind(values[0])}, but a batch takes a dense tensor or a string per graph")
+        joined[key] = Strings(values).to(getattr(given[0], "device", "cpu")) if stack else join_rows(values)  # type: ignore[arg-type]
+    return joined
+
+
+def _join_indptrs(parts: Sequence[Topology]) -> Tensor:
+    indptrs = [part.indptr for part in parts]
+    try:
+        return torch.cat(indptrs)
+    except RuntimeError:
+        _check_alike(indptrs, "adj", _device)
+        raise
+
+
+def _check_alike(values: Sequence[Any], label: str, describe: Callable[[Any], str]) -> None:
+    (first, expected), *others = [(i, describe(value)) for i, value in enumerate(values) if value is not None]
+    for i, found in others:
+        if found != expected:
+            error = TypeError if describe in (_kind, _dtype) else ValueError
+            way_out = ", or name the key in ragged=" if describe is _shape else ""
+            raise error(
+                f"graphs[{i}].{label} has {found}, but graphs[{first}].{label} has {expected}; "
+                f"make them alike before batching{way_out}"
+            ) from None
+
+
+def _keys(data: Mapping[str, Any]) -> str:
+    return f"the keys {sorted(data)}"
+
+
+def _kind(column: Any) -> str:
+    return f"layout {column.layout}" if isinstance(column, Tensor) else f"type {type(column).__name__}"
+
+
+def _dtype(column: Any) -> str:
+    return f"dtype {getattr(column.values if isinstance(column, Rows) else column, 'dtype', None)}"
+
+
+def _device(column: Any) -> str:
+    return f"device {getattr(column, 'device', None)}"
+
+
+def _shape(column: Any) -> str:
+    return f"shape {list(getattr(column, 'shape', ()))}"
+
+
+def _row_shape(column: Any) -> str:
+    if isinstance(column, Rows):
+        return f"rows of {column.shapes.shape[1]} dimensions"
+    return f"rows of shape {list(column.shape[1:])}"
