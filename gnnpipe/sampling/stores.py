@@ -161,11 +161,14 @@ def store_blocks(store: Any, seeds: ArrayLike, fanouts: Any, **options: Any) -> 
                 f"the last for the seeds, not {blocks!r:.200}; gnnpipe.distributed.check_store tests a store"
             )
         return list(blocks)
-    blocks = []
+    return layer_by_layer(lambda ids, fanout: to_block(store.sample_neighbors(ids, fanout, **options), ids), seeds, fanouts)
+
+
+def layer_by_layer(sample_layer: Callable[[Tensor, int], Block], seeds: Tensor, fanouts: Sequence[int]) -> list[Block]:
+    """For stores that make one layer at a time."""
+    blocks: list[Block] = []
     for fanout in reversed(fanouts):
-        found = store.sample_neighbors(seeds, fanout, **options)
-        blocks.insert(0, to_block(found, seeds))
-        seeds = blocks[0].src_nodes
+        blocks.insert(0, sample_layer(blocks[0].src_nodes if blocks else seeds, fanout))
     return blocks
 
 

@@ -1,9 +1,9 @@
 """A store whose data is split over the ranks of `torch.distributed`."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -20,10 +20,15 @@ from gnnpipe.kernels.sample.shards import pick_in_shard
 from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_flag, check_generator
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import to_block
-from gnnpipe.sampling.stores import named_data, store_seeds, with_named_data
+from gnnpipe.sampling.stores import layer_by_layer, named_data, store_seeds, with_named_data
 from gnnpipe.storage.folders import Folder
 from gnnpipe.storage.objects import load
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_tensor, check_range
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from gnnpipe.distributed.options import BlockOptions, LayerOptions
 
 _CPU = torch.device("cpu")
 
@@ -67,18 +72,22 @@ class PartitionedStore:
         return dict(self._exchange.counts)
 
     def fetch_features(self, name: str, nodes: ArrayLike) -> Tensor:
+        """A row of the named node data for each of `nodes`."""
         table, nodes = named_data(self._ndata, name, "fetch_features"), self._nodes(nodes, "nodes")
         with self._exchange.turn():
             asked, place = self._ask_owners(f"the rows of {name!r}", nodes)
             rows = self._exchange.swap(take_rows(table, asked.ids), asked.received, asked.sent)
         return take_rows(rows, place)
 
-    def sample_multilayer_neighbors(self, seeds: ArrayLike, fanouts: Sequence[int], **options: Any) -> list[Block]:
+    def sample_multilayer_neighbors(
+        self, seeds: ArrayLike, fanouts: Sequence[int], **options: "Unpack[BlockOptions]"
+    ) -> list[Block]:
         """With a sharded topology, the options are `replace`, `exclude`, `generator`, and `prob` as a name."""
-        return self._sample(seeds, fanouts, options, with_edata=True)
+        return self._sample(seeds, fanouts, dict(options), with_edata=True)
 
-    def sample_neighbors(self, seeds: ArrayLike, fanout: int, **options: Any) -> Neighbors:
-        (block,) = self._sample(seeds, [as_fanout(fanout)], options, with_edata=False)
+    def sample_neighbors(self, seeds: ArrayLike, fanout: int, **options: "Unpack[LayerOptions]") -> Neighbors:
+        """What `sample_neighbors` returns."""
+        (block,) = self._sample(seeds, [as_fanout(fanout)], dict(options), with_edata=False)
         src, row = block.edge_index
         return Neighbors(block.src_nodes.index_select(0, src), row, block.edge_ids, block.weight)
 
@@ -105,16 +114,12 @@ class PartitionedStore:
         if exclude is not None:
             exclude = as_ids(exclude, "exclude", _CPU, mask_of=self.num_edges)
             check_range(exclude, "exclude", self.num_edges, "edges")
-        blocks: list[Block] = []
         edata = self._edges["edata"] if with_edata else {}
         purpose = f"{'blocks' if with_edata else 'neighbours'} with fanouts={fanouts}, replace={replace}, prob={prob!r}"
         with self._exchange.turn():
             excluded = [None] * self._exchange.num_ranks if exclude is None else self._share_excluded(exclude)
-            for fanout in reversed(fanouts):
-                draw = fanout, replace, weights
-                blocks.insert(0, self._sample_layer(purpose, seeds, draw, excluded, edata, generator))
-                seeds = blocks[0].src_nodes
-        return blocks
+            sample_layer = partial(self._sample_layer, purpose, replace, weights, excluded, edata, generator)
+            return layer_by_layer(sample_layer, seeds, fanouts)
 
     def _nodes(self, nodes: ArrayLike, name: str) -> Tensor:
         return store_seeds(self, as_tensor(nodes, name, _CPU), name)
@@ -131,20 +136,22 @@ class PartitionedStore:
     def _sample_layer(
         self,
         purpose: str,
-        seeds: Tensor,
-        draw: tuple[int, bool, Tensor | None],
+        replace: bool,
+        prob: Tensor | None,
         excluded: Sequence[Tensor | None],
         edata: dict[str, Tensor],
         generator: Generator | None,
+        seeds: Tensor,
+        fanout: int,
     ) -> Block:
         """A node's edges are all with its owner, so the owner draws them just as a local sampler would."""
         exchange, edges = self._exchange, self._edges
         # Owners draw under the asking rank's seeds, so that its batch depends on its generator alone.
-        streams = torch.randint(2**62, [exchange.num_ranks * (draw[0] > 0)], generator=generator, device=_CPU).tolist()
+        streams = torch.randint(2**62, [exchange.num_ranks * (fanout > 0)], generator=generator, device=_CPU).tolist()
         asked, place = self._ask_owners(purpose, seeds, streams)
         requests = zip(asked.ids.split(asked.received), excluded, asked.notes, strict=True)
-        counts, picks = zip(*(self._pick(*request, *draw) for request in requests), strict=True)
-        count = exchange.swap(narrowest(torch.cat(counts), max(self.num_edges, draw[0])), asked.received, asked.sent)
+        counts, picks = zip(*(self._pick(*request, fanout, replace, prob) for request in requests), strict=True)
+        count = exchange.swap(narrowest(torch.cat(counts), max(self.num_edges, fanout)), asked.received, asked.sent)
         positions = torch.cat(picks)
         weight = [] if edges["weight"] is None else [edges["weight"]]
         tables = [edges["indices"], edges["edge_ids"], *edata.values(), *weight]
@@ -153,6 +160,8 @@ class PartitionedStore:
             [len(pick) for pick in picks],
             [int(part.sum()) for part in count.split(asked.sent)],
         )
+        check_range(src, "a damaged shard's indices", self.num_nodes)
+        check_range(columns[0], "a damaged shard's edge_ids", self.num_edges, "edges")
         indptr, entries = concatenate_ranges(*row_slices(pointers(count), place))
         ones = torch.ones(len(src), device=_CPU)
         # With its place in the answer as each edge's id, the block says how to order the other columns.
