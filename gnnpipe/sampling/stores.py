@@ -161,7 +161,9 @@ def store_blocks(store: Any, seeds: ArrayLike, fanouts: Any, **options: Any) -> 
                 f"the last for the seeds, not {blocks!r:.200}; gnnpipe.distributed.check_store tests a store"
             )
         return list(blocks)
-    return layer_by_layer(lambda ids, fanout: to_block(store.sample_neighbors(ids, fanout, **options), ids), seeds, fanouts)
+    return layer_by_layer(
+        lambda ids, fanout: to_block(store.sample_neighbors(ids, fanout, **options), ids), seeds, fanouts
+    )
 
 
 def layer_by_layer(sample_layer: Callable[[Tensor, int], Block], seeds: Tensor, fanouts: Sequence[int]) -> list[Block]:
