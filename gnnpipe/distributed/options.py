@@ -1,19 +1,20 @@
 """The options of the built-in stores' methods, for editors and type checkers. They mean what the samplers' do."""
 
-from typing import Literal, TypedDict
+from typing import TypedDict
 
 from torch import Generator
 
+from gnnpipe.sampling.arguments import EdgeDir, Window
 from gnnpipe.tensors.inputs import ArrayLike
 
 
-class LaborOptions(TypedDict, total=False):
+class _Options(TypedDict, total=False):
     exclude: ArrayLike | None
-    edge_dir: Literal["in", "out"]
+    edge_dir: EdgeDir
     generator: Generator | None
 
 
-class _Weighted(LaborOptions, total=False):
+class _Weighted(_Options, total=False):
     prob: ArrayLike | str | None
 
 
@@ -21,13 +22,16 @@ class LayerOptions(_Weighted, total=False):
     replace: bool
 
 
-class BlockOptions(LayerOptions, total=False):
+class LaborOptions(_Options, total=False):
     edge_time: ArrayLike | str | None
     node_time: ArrayLike | str | None
-    seed_time: ArrayLike | None
-    window: ArrayLike | None
-    recent: bool
+    seed_time: ArrayLike | str | None
+    window: Window | None
     ties: bool
+
+
+class BlockOptions(LayerOptions, LaborOptions, total=False):
+    recent: bool
 
 
 class WalkOptions(_Weighted, total=False):

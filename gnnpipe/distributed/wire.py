@@ -35,10 +35,12 @@ Message = dict[str, Any]
 REFUSALS = {kind.__name__: kind for kind in (ValueError, TypeError, IndexError)}
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
-    "__dict__": lambda *items: {tuple(key) if isinstance(key, list) else key: item for key, item in items},
+    "__dict__": lambda *items: dict(items),
+    "__tuple__": lambda *items: items,
+    "__Topology__": Topology,
     "__Strings__": Strings.from_parts,
     "__Ragged__": Ragged.from_parts,
-    "__times__": lambda dtype, ticks: ticks.numpy().astype(dtype),
+    "__times__": lambda dtype, ticks: ticks.numpy().astype(dtype)[()],
     "__csr__": lambda indptr, indices, values, width: make_csr(Topology(indptr, indices, None, width), values),
 }
 
@@ -52,7 +54,7 @@ class Ids:
 
 
 def encode(message: Message) -> list[Array]:
-    """The parts, as bytes, of a dict that holds JSON's types, dicts with other keys, columns, NumPy times and `Ids`."""
+    """The parts, as bytes, of a dict that holds JSON's types, `Ids`, tensors and what `_BUILDERS` names."""
     parts: list[Array] = []
 
     def describe(value: Any) -> Any:
@@ -71,13 +73,16 @@ def encode(message: Message) -> list[Array]:
         if isinstance(value, Tensor):
             parts.append(to_bytes(value))
             return {"__tensor__": [dtype_name(value.dtype), value.shape]}
+        if isinstance(value, Topology):
+            return {"__Topology__": describe([value.indptr, value.indices, value.edge_ids, value.num_src])}
         if isinstance(value, (list, tuple)):
-            return [describe(item) for item in value]
+            items = [describe(item) for item in value]
+            return {"__tuple__": items} if type(value) is tuple else items
         if not isinstance(value, Mapping):
             raise TypeError(f"a {type(value).__name__} cannot be sent; pass numbers, strings or tensors")
         if all(isinstance(key, str) and key[:2] != "__" for key in value):
             return {key: describe(item) for key, item in value.items()}
-        return {"__dict__": [[key, describe(item)] for key, item in value.items()]}
+        return {"__dict__": [[describe(key), describe(item)] for key, item in value.items()]}
 
     text = json.dumps(describe(message), separators=(",", ":")).encode()
     head = np.frombuffer(_PREFIX.pack(_MAGIC, len(text)) + text, np.uint8)

@@ -2,6 +2,9 @@
 
 Each kind of sampler has a method of its own, and a store implements those that it can. A method gets
 only the options that the caller set, and must raise on one that it does not know.
+
+A store with node types has `num_nodes` as a dict by type and `num_edges` as one by relation. Its methods take and
+return dicts by type in place of nodes and their rows, and dicts by relation in place of edges and theirs.
 """
 
 import inspect
@@ -11,15 +14,20 @@ from typing import Any, Protocol, runtime_checkable
 from torch import Tensor
 
 from gnnpipe.block import Block, Neighbors
+from gnnpipe.hetero import HeteroBlock
+from gnnpipe.hetero.names import by_type
 from gnnpipe.record import Record
 from gnnpipe.sampling.arguments import as_fanouts
 from gnnpipe.sampling.neighbors import to_block
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 
+Ids = Any  # an int64 tensor; on a store with node types, a dict of those
+Blocks = Sequence[Block] | Sequence[HeteroBlock]
+
 
 @runtime_checkable
 class MultilayerStore(Protocol):
-    def sample_multilayer_neighbors(self, seeds: Tensor, fanouts: Sequence[int], **options: Any) -> list[Block]:
+    def sample_multilayer_neighbors(self, seeds: Ids, fanouts: Any, **options: Any) -> Blocks:
         """What `sample_blocks` returns: every layer, in one call."""
 
 
@@ -31,27 +39,36 @@ class LayerStore(Protocol):
 
 @runtime_checkable
 class FeatureStore(Protocol):
-    def fetch_features(self, name: str, nodes: Tensor) -> Tensor:
+    def fetch_features(self, name: str, nodes: Ids) -> Any:
         """A row of the named node data for each of `nodes`, which may repeat."""
+
+
+@runtime_checkable
+class EdgeDataStore(Protocol):
+    def fetch_edge_data(self, name: str, edge_ids: Ids) -> Any:
+        """A row of the named edge data for each of `edge_ids`."""
 
 
 @runtime_checkable
 class MiniBatchStore(Protocol):
     def sample_with_features(
-        self, seeds: Tensor, fanouts: Sequence[int], x: Sequence[str] = (), y: Sequence[str] = (), **options: Any
-    ) -> tuple[list[Block], dict[str, Tensor], dict[str, Tensor]]:
+        self, seeds: Ids, fanouts: Any, x: Sequence[str] = (), y: Sequence[str] = (), **options: Any
+    ) -> tuple[Blocks, dict[str, Any], dict[str, Any]]:
         """The blocks, the rows of each `x` for `blocks[0].src_nodes`, and those of each `y` for the seeds."""
 
 
 @runtime_checkable
 class LookupStore(Protocol):
     def edges_between(self, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
-        """Every edge `src[i] -> dst[i]`, parallel copies included: its `i` and its id, both int64."""
+        """Every edge `src[i] -> dst[i]`, parallel copies included: its `i` and its id, both int64.
+
+        A store with node types also takes `relations`, a list, and returns those two for each in a dict.
+        """
 
 
 @runtime_checkable
 class LaborStore(Protocol):
-    def sample_labor_blocks(self, seeds: Tensor, fanouts: Sequence[int], **options: Any) -> list[Block]:
+    def sample_labor_blocks(self, seeds: Ids, fanouts: Any, **options: Any) -> Blocks:
         """What `labor_blocks` returns."""
 
 
@@ -63,7 +80,7 @@ class WalkStore(Protocol):
 
 @runtime_checkable
 class PinSageStore(Protocol):
-    def sample_pinsage_blocks(self, seeds: Tensor, fanouts: Sequence[int], **options: Any) -> list[Block]:
+    def sample_pinsage_blocks(self, seeds: Ids, fanouts: Any, **options: Any) -> Blocks:
         """What `pinsage_blocks` returns."""
 
 
@@ -99,9 +116,18 @@ def store_method(store: Any, name: str) -> Callable[..., Any]:
     return method
 
 
-def store_seeds(store: Any, seeds: ArrayLike, name: str = "seeds") -> Tensor:
+def store_seeds(store: Any, seeds: ArrayLike, name: str = "seeds") -> Ids:
     """Node ids as a store gets them: one-dimensional, int64, and in range as far as that is known here."""
     num_nodes = getattr(store, "num_nodes", None)
+    if isinstance(num_nodes, Mapping):
+        return {
+            key: _checked(ids, f"{name}[{key!r}]", num_nodes[key])
+            for key, ids in by_type(seeds, num_nodes, name).items()
+        }
+    return seeds if isinstance(seeds, Mapping) and num_nodes is None else _checked(seeds, name, num_nodes)
+
+
+def _checked(seeds: ArrayLike, name: str, num_nodes: int | None) -> Tensor:
     ids = as_ids(seeds, name, mask_of=num_nodes).long()
     if num_nodes is not None:
         check_range(ids, name, num_nodes)
@@ -135,22 +161,11 @@ def named_data(data: Mapping[str, Tensor], name: Any, what: str) -> Tensor:
     return data[name]
 
 
-def with_named_data(
-    options: Mapping[str, Any], ndata: Mapping[str, Tensor], edata: Mapping[str, Tensor]
-) -> dict[str, Any]:
-    """An option with a number per edge or per node may name the store's data, which then need not travel."""
-    homes = {"prob": edata, "edge_time": edata, "node_time": ndata}
-    return {
-        name: named_data(homes[name], value, name) if name in homes and isinstance(value, str) else value
-        for name, value in options.items()
-    }
-
-
 def store_blocks(store: Any, seeds: ArrayLike, fanouts: Any, **options: Any) -> list[Any]:
     """`sample_blocks` for a store: one call if it can make all layers, else one per layer."""
-    is_typed = isinstance(seeds, Mapping)
-    if not is_typed:
-        seeds, fanouts = store_seeds(store, seeds), as_fanouts(fanouts, bool(options.get("replace")))
+    seeds = store_seeds(store, seeds)
+    if not (is_typed := isinstance(seeds, Mapping)):
+        fanouts = as_fanouts(fanouts, bool(options.get("replace")))
     # One layer's result has no place for node types, or for the time that each found node inherits.
     needs_one_call = is_typed or "seed_time" in options
     if needs_one_call or hasattr(store, "sample_multilayer_neighbors") or not hasattr(store, "sample_neighbors"):

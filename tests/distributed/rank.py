@@ -50,6 +50,8 @@ def each_rank_has_its_own_seeds_and_exclusions(folder, rank):
     for options, mask in (({}, allowed), ({"prob": "p"}, allowed & (GRAPH.edata["p"] > 0))):
         blocks = sample_blocks(store, seeds, [-1, 4, 3], exclude=~allowed, **options)
         check_blocks(blocks, seeds, [-1, 4, 3], GRAPH.edge_index, GRAPH.num_nodes, mask)
+        degrees = GRAPH.edge_index[1, mask].bincount(minlength=GRAPH.num_nodes)
+        assert all(b.degrees is None if options else b.degrees.equal(degrees[b.dst_nodes]) for b in blocks)
         assert all(b.edata[name].equal(data[b.edge_ids]) for b in blocks for name, data in GRAPH.edata.items())
 
 
@@ -77,7 +79,7 @@ def the_cost_model(folder, rank):
     store.fetch_features("x", blocks[0].src_nodes)
     assert store.counts["collectives"] - before["collectives"] == 4 * 2 + 3
     edges, rows = sum(block.num_edges for block in blocks), sum(block.num_dst for block in blocks)
-    model = (8 * rows + (8 + 4 + 4 + 2) * edges + (4 + 6) * blocks[0].num_src) * (RANKS - 1) / RANKS
+    model = (12 * rows + (8 + 4 + 4 + 2) * edges + (4 + 6) * blocks[0].num_src) * (RANKS - 1) / RANKS
     totals = torch.tensor([store.counts["sent_bytes"] - before["sent_bytes"], model])
     dist.all_reduce(totals)
     assert float(totals[0]) == pytest.approx(float(totals[1]), rel=0.02)

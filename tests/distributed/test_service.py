@@ -8,6 +8,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -75,24 +76,31 @@ def test_it_conforms(store):
         {"edge_time": "time", "seed_time": [50, 90, 20]},
         {"edge_time": np.arange(3000) + 1.7e9, "seed_time": [1.7e9 + 900.5] * 3},
         {"edge_time": np.arange(3000).astype("M8[s]"), "seed_time": np.datetime64(900, "s")},
+        {"edge_time": "time", "seed_time": "y", "window": np.int64(20)},
+        {
+            "edge_time": np.arange(3000).astype("M8[s]"),
+            "seed_time": np.datetime64(2000, "s"),
+            "window": timedelta(0, 900),
+        },
         {"node_time": "y", "seed_time": 200, "recent": True},
     ],
 )
 @pytest.mark.parametrize("fanouts", [[4, 3, 2], [-1, 3, -1]])
 def test_blocks_are_the_local_ones_under_one_seed_from_the_generator(store, options, fanouts):
-    data = GRAPH.ndata | GRAPH.edata
-    local = {name: data.get(value, value) if isinstance(value, str) else value for name, value in options.items()}
     for seed in (seeded, lambda number: torch.manual_seed(number) and None):
         results = []
-        for graph, named, source in ((store, options, lambda same: same), (GRAPH, local, as_served)):
+        for graph, source in ((store, lambda same: same), (GRAPH, as_served)):
             generator = seed(5)
-            calls = [sample_blocks(graph, [30, 9, 30], fanouts, generator=source(generator), **named) for _ in range(2)]
+            calls = [
+                sample_blocks(graph, [30, 9, 30], fanouts, generator=source(generator), **options) for _ in range(2)
+            ]
             results.append((calls[0] + calls[1], torch.rand(3, generator=generator)))
         (far, next_far), (near, next_near) = results
         assert_same_blocks(far, near)
         assert next_far.equal(next_near)
         for a, b in zip(far, near, strict=True):
             assert type(a) is type(b)
+            assert a.degrees is b.degrees is None or a.degrees.equal(b.degrees)
             assert a.edata["time"].equal(b.edata["time"])
             assert not hasattr(b, "src_seed") or (a.src_seed.equal(b.src_seed) and a.dst_seed.equal(b.dst_seed))
 
@@ -113,7 +121,7 @@ def test_a_graph_that_was_served_can_be_trained_on():
         assert x.grad.sum().item() == pytest.approx(each.weight.sum().item())
 
 
-@pytest.mark.parametrize("by_name", [pytest.param(True, marks=pytest.mark.xfail), False])
+@pytest.mark.parametrize("by_name", [True, False])
 def test_times_and_prob_are_never_stale(by_name):
     graph, into = make_graph(), (GRAPH.edge_index[1] == 0).nonzero().view(-1)
     time, prob = graph.edata["time"], graph.edata["p"].fill_(1)
@@ -257,7 +265,7 @@ def test_the_cost_model(server):
     assert blocks[0].edata == {}
     edges, rows = sum(block.num_edges for block in blocks), sum(block.num_dst for block in blocks)
     assert counted["request_bytes"] == pytest.approx(250 + 4 * 200, abs=100)
-    model = 600 + (8 + 4) * edges + 4 * rows + (4 + 6) * blocks[0].num_src + 8 * 200
+    model = 600 + (8 + 4) * edges + 8 * rows + (4 + 6) * blocks[0].num_src + 8 * 200
     assert counted["reply_bytes"] == pytest.approx(model, abs=200)
 
 
@@ -293,7 +301,7 @@ def test_ids_past_int32_travel_whole():
         (lambda s: s.edges_between([0], [0, 1]), ValueError, "one length"),
         (lambda s: sample_blocks(s, [300], [1]), IndexError, "is 300"),
         (lambda s: sample_blocks(s, [0], [1], exclude=[3000]), IndexError, "exclude.* is 3000"),
-        (lambda s: sample_blocks(s, [0], [1], prob="q"), ValueError, r"prob names 'q'.*\['p', 'time'\]"),
+        (lambda s: sample_blocks(s, [0], [1], prob="q"), ValueError, r"prob is 'q'.*\['p', 'time'\]"),
         (lambda s: s.fetch_features("é" * 20_000, [0]), ValueError, "does not have"),
         (lambda s: s.sample_multilayer_neighbors([0], [1], colour=1), TypeError, "colour"),
         (lambda s: s.sample_with_features([0], [1], x="x"), TypeError, "list of names"),

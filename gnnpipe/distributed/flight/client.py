@@ -16,14 +16,14 @@ from torch import Tensor
 
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.distributed.flight.addresses import Address
-from gnnpipe.distributed.flight.layers import unpack_blocks, unpack_typed_blocks
+from gnnpipe.distributed.flight.layers import unpack_blocks
 from gnnpipe.distributed.flight.limits import Limits
 from gnnpipe.distributed.flight.tokens import bearer, published_token
 from gnnpipe.distributed.partitioned.exchange import check_timeout
 from gnnpipe.distributed.wire import REFUSALS, Ids, Message, as_bytes, decode
 from gnnpipe.hetero import HeteroBlock, Relation
 from gnnpipe.loading.threads import is_abandoned
-from gnnpipe.sampling.arguments import as_fanout, check_generator, per_layer
+from gnnpipe.sampling.arguments import TypedFanouts, as_fanout, check_generator, per_layer
 from gnnpipe.sampling.stores import as_names, named_data
 from gnnpipe.sampling.walks import Walks
 from gnnpipe.storage.folders import Folder
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
     from gnnpipe.distributed.options import BlockOptions, LaborOptions, LayerOptions, PinSageOptions, WalkOptions
 
-Fanouts = Sequence[int | Mapping[Any, int]]
 Rows = Tensor | dict[str, Tensor]  # on a typed graph, by node type
 Result = TypeVar("Result")
 
@@ -104,9 +103,7 @@ class RemoteStore:
         description = self.describe()
         self.num_nodes: int | dict[str, int] = description["num_nodes"]
         self.num_edges: int | dict[Relation, int] = description["num_edges"]
-        self.reverse_of: dict[Relation, Relation] = {
-            relation: tuple(other) for relation, other in description.get("reverse_of", {}).items()
-        }
+        self.reverse_of: dict[Relation, Relation] = description.get("reverse_of", {})
         self._is_typed = isinstance(self.num_nodes, dict)
         self.limits = Limits(**description["limits"])
         self._fingerprint = description["fingerprint"]
@@ -121,7 +118,7 @@ class RemoteStore:
         return decode([result.body])
 
     def sample_multilayer_neighbors(
-        self, seeds: ArrayLike, fanouts: Fanouts, **options: "Unpack[BlockOptions]"
+        self, seeds: ArrayLike, fanouts: TypedFanouts, **options: "Unpack[BlockOptions]"
     ) -> list[Block] | list[HeteroBlock]:
         """What `sample_blocks` returns."""
         return self._blocks("blocks", seeds, fanouts, options)[0]
@@ -129,7 +126,7 @@ class RemoteStore:
     def sample_with_features(
         self,
         seeds: ArrayLike,
-        fanouts: Fanouts,
+        fanouts: TypedFanouts,
         x: Sequence[str] = (),
         y: Sequence[str] = (),
         **options: "Unpack[BlockOptions]",
@@ -138,7 +135,7 @@ class RemoteStore:
         return self._blocks("blocks", seeds, fanouts, options, x, y)
 
     def sample_labor_blocks(
-        self, seeds: ArrayLike, fanouts: Fanouts, **options: "Unpack[LaborOptions]"
+        self, seeds: ArrayLike, fanouts: TypedFanouts, **options: "Unpack[LaborOptions]"
     ) -> list[Block] | list[HeteroBlock]:
         """What `labor_blocks` returns."""
         return self._blocks("labor_blocks", seeds, fanouts, options)[0]
@@ -184,16 +181,15 @@ class RemoteStore:
     def edges_between(self, src: ArrayLike, dst: ArrayLike, relations: Sequence[Relation | str] | None = None) -> Any:
         """For every edge `src[i] -> dst[i]`, its `i` and its id; on a typed graph, in each of `relations`."""
         src, dst = _ids(src, "src", self.num_nodes), _ids(dst, "dst", self.num_nodes)
-        found = self._ask("edges", src=src, dst=dst, relations=relations)["found"]
-        return {relation: tuple(edges) for relation, edges in found.items()} if self._is_typed else tuple(found)
+        return self._ask("edges", src=src, dst=dst, relations=relations)["found"]
 
     def _blocks(
-        self, method: str, seeds: ArrayLike, fanouts: Fanouts, options: Mapping[str, Any], x: Any = (), y: Any = ()
+        self, method: str, seeds: ArrayLike, fanouts: TypedFanouts, options: Mapping[str, Any], x: Any = (), y: Any = ()
     ) -> tuple[list[Block] | list[HeteroBlock], dict[str, Rows], dict[str, Rows]]:
         fanouts = [_each(as_fanout, fanout, f"fanouts[{i}]") for i, fanout in enumerate(per_layer(fanouts))]
         names = {"edata": self._edata, "x": as_names(x, "x"), "y": as_names(y, "y")}
         reply = self._sample(method, seeds, options, fanouts=fanouts, **names)
-        return unpack_typed_blocks(reply) if self._is_typed else unpack_blocks(reply), reply["x"], reply["y"]
+        return unpack_blocks(reply), reply["x"], reply["y"]
 
     def _sample(self, method: str, seeds: ArrayLike, options: Mapping[str, Any], **arguments: Any) -> Message:
         """The server draws under a seed from the caller's generator."""

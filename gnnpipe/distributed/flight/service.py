@@ -13,7 +13,7 @@ from typing import Any
 from torch import Generator, Tensor
 
 from gnnpipe.columns import Column, Rows, take_rows
-from gnnpipe.distributed.flight.layers import gather, pack_blocks, pack_typed_blocks
+from gnnpipe.distributed.flight.layers import pack_blocks
 from gnnpipe.distributed.flight.limits import Limits
 from gnnpipe.distributed.wire import Ids, Message
 from gnnpipe.graph import Graph, as_pairs
@@ -24,7 +24,7 @@ from gnnpipe.kernels.rows.pairs import list_located, locate_pairs
 from gnnpipe.kernels.rows.ragged import row_slices
 from gnnpipe.sampling import labor_blocks, pinsage_blocks, random_walks, sample_blocks, sample_neighbors
 from gnnpipe.sampling.arguments import as_fanout, per_layer
-from gnnpipe.sampling.stores import as_names, named_data, with_named_data
+from gnnpipe.sampling.stores import as_names, named_data
 from gnnpipe.tensors.bytes import dtype_name, row_bytes
 from gnnpipe.tensors.inputs import as_ids, as_int, check_range
 
@@ -86,8 +86,6 @@ class Service:
             options = request["options"]
             if not isinstance(options, dict):
                 raise TypeError(f"options must be a dict, not {options!r:.50}")
-            if isinstance(self.graph, Graph):
-                options = with_named_data(options, self.graph.ndata, self.graph.edata)
             generator = Generator().manual_seed(as_int(request.pop("seed", None), "seed") % 2**63)
             request["options"] = options | {"generator": generator}
         return self._methods[name](**request)
@@ -111,10 +109,8 @@ class Service:
         inputs = self._inward(blocks[0].src_nodes)
         size = sum(sum(self._inward(block.num_edges).values()) for block in blocks) * edge_bytes
         self._check_reply(size + _size(x, inputs) + _size(y, seeds))
-        if isinstance(self.graph, Graph):
-            reply = pack_blocks(blocks, self.graph, edata[None])
-        else:
-            reply = pack_typed_blocks(blocks, self.graph, edata)
+        names = {name for data in edata.values() for name in data}
+        reply = pack_blocks(blocks, names, max(*self.num_nodes.values(), self.limits.max_seeds))
         return reply | {"x": self._rows(x, inputs), "y": self._rows(y, seeds)}
 
     def _neighbors(self, seeds: Any, fanout: Any, options: Message) -> Message:
@@ -146,23 +142,20 @@ class Service:
         return {"rows": self._rows(tables, ids).get(name, {})}
 
     def _edges(self, src: Any, dst: Any, relations: Any) -> Message:
-        if self.is_typed != isinstance(relations, list):
+        if self.is_typed != isinstance(relations, (list, tuple)):
             raise TypeError("relations must be a list on a graph with node types, and be left out on any other")
-        names = (tuple(name) if isinstance(name, list) else name for name in relations or ())
-        keys: list[Any] = (
-            [find_relation(name, self.relations, "relations") for name in names] if self.is_typed else [None]
-        )
+        keys: list[Any] = [find_relation(key, self.relations, "relations") for key in relations or ()]
         src, dst = as_pairs(src, dst)
         self.limits.check("max_seeds", len(src), "src")
         found, size = {}, 0
-        for key in keys:
+        for key in keys if self.is_typed else [None]:
             topology = self.relations[key].topology
             check_range(src, "src", topology.num_src)
             check_range(dst, "dst", topology.num_dst)
             pairs, first, count = compiled(locate_pairs)(topology.indptr, topology.indices, src, dst)
             self._check_reply(size := size + int(count.sum()) * 12)
             pairs, edge_ids = compiled(list_located)(topology.edge_ids, pairs, first, count)
-            found[key] = [Ids(pairs, len(src)), Ids(edge_ids, topology.num_edges)]
+            found[key] = Ids(pairs, len(src)), Ids(edge_ids, topology.num_edges)
         return {"found": self._outward(found)}
 
     def _inward(self, value: Any) -> Mapping[Any, Any]:
@@ -196,7 +189,7 @@ class Service:
     def _rows(self, tables: Tables, ids: Mapping[Any, Tensor]) -> Message:
         """By name, and on a typed graph then by each key of `ids` that has that name."""
         if not self.is_typed:
-            return gather(tables[None], ids[None])
+            return {name: take_rows(table, ids[None]) for name, table in tables[None].items()}
         rows: Message = {name: {} for data in tables.values() for name in data}
         for key, part in ids.items():
             for name, table in tables[key].items():

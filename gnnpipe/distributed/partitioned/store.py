@@ -15,12 +15,15 @@ from gnnpipe.distributed.partitioned.exchange import Exchange, Questions
 from gnnpipe.distributed.partitioned.shards import Ownership
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.compiler import compiled
+from gnnpipe.kernels.pick.rules import Rule
+from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, narrowest, pointers, row_of_entries, row_slices
-from gnnpipe.kernels.sample.shards import pick_in_shard
+from gnnpipe.kernels.sample.layers import Found, take_run
+from gnnpipe.kernels.sample.view import plain_view
 from gnnpipe.sampling.arguments import as_fanout, as_fanouts, check_flag, check_generator
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import to_block
-from gnnpipe.sampling.stores import layer_by_layer, named_data, store_seeds, with_named_data
+from gnnpipe.sampling.stores import layer_by_layer, named_data, store_seeds
 from gnnpipe.storage.folders import Folder
 from gnnpipe.storage.objects import load
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_tensor, check_range
@@ -96,7 +99,7 @@ class PartitionedStore:
     ) -> list[Block]:
         seeds = self._nodes(seeds, "seeds")
         if self.graph is not None:
-            return sample_blocks(self.graph, seeds, fanouts, **with_named_data(options, {}, self.graph.edata))
+            return sample_blocks(self.graph, seeds, fanouts, **options)
         replace = check_flag(options.pop("replace", False), "replace")
         prob, exclude, generator = (options.pop(name, None) for name in ("prob", "exclude", "generator"))
         if options.get("edge_dir") == "in":
@@ -150,13 +153,15 @@ class PartitionedStore:
         streams = torch.randint(2**62, [exchange.num_ranks * (fanout > 0)], generator=generator, device=_CPU).tolist()
         asked, place = self._ask_owners(purpose, seeds, streams)
         requests = zip(asked.ids.split(asked.received), excluded, asked.notes, strict=True)
-        counts, picks = zip(*(self._pick(*request, fanout, replace, prob) for request in requests), strict=True)
-        count = exchange.swap(narrowest(torch.cat(counts), max(self.num_edges, fanout)), asked.received, asked.sent)
+        rule = Rule(fanout, replace, False, None if prob is None else Weights(prob, None, 0))
+        ptrs, picks, found, degrees = zip(*(self._pick(*request, rule) for request in requests), strict=True)
+        per_row = torch.stack([torch.cat([ptr.diff() for ptr in ptrs]), torch.cat(degrees)], 1)
+        count, degree = exchange.swap(narrowest(per_row, max(self.num_edges, fanout)), asked.received, asked.sent).t()
         positions = torch.cat(picks)
         weight = [] if edges["weight"] is None else [edges["weight"]]
-        tables = [edges["indices"], edges["edge_ids"], *edata.values(), *weight]
+        tables = [edges["edge_ids"], *edata.values(), *weight]
         src, *columns = exchange.swap_columns(
-            [take_rows(table, positions) for table in tables],
+            [torch.cat(found).to(edges["indices"].dtype), *(take_rows(table, positions) for table in tables)],
             [len(pick) for pick in picks],
             [int(part.sum()) for part in count.split(asked.sent)],
         )
@@ -172,15 +177,15 @@ class PartitionedStore:
         nodes = local.src_nodes, local.dst_nodes
         block = Block(local.indptr, local.indices, *nodes, edge_ids.long(), data.pop() if weight else None)
         block.edata.update(zip(edata, data, strict=True))
+        block.degrees = degree.index_select(0, place) if prob is None else None
         return block
 
-    def _pick(
-        self, rows: Tensor, excluded: Tensor | None, stream: int, fanout: int, replace: bool, prob: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        indptr, size, generator = self._edges["indptr"], len(self._edges["indices"]), Generator().manual_seed(stream)
+    def _pick(self, rows: Tensor, excluded: Tensor | None, stream: int, rule: Rule) -> Found:
+        view = plain_view(self._edges["indptr"], self._edges["indices"], None, self.num_nodes, True, excluded)
         try:
-            return compiled(pick_in_shard)(indptr, size, rows, fanout, replace, prob, excluded, generator)
+            return compiled(take_run)(view, (rows, None, 0, stream), rule, None)
         except (torch.jit.Error, ValueError):
+            prob = None if rule.weights is None else rule.weights.prob
             if prob is not None and not bool((prob.isfinite() & (prob >= 0)).all()):
                 raise ValueError(
                     "prob names weights that are negative or not finite; fix them and partition again"
