@@ -1,7 +1,6 @@
 """A graph with its node, edge and graph data."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -9,6 +8,8 @@ from torch import Tensor
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
 from gnnpipe.columns import Column, as_column
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
+from gnnpipe.growth import grown_data, grown_topology, grown_weight
+from gnnpipe.sparse import ForeignSparse
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, check_range
 from gnnpipe.topology import Topology
 
@@ -32,7 +33,9 @@ class Graph(Adjacency):
     edata = FieldsAttribute()  # a row per edge
     gdata = FieldsAttribute()  # any shape; in a Batch, a row per graph
 
-    def __init__(self, adj: Any, ndata: Data = None, edata: Data = None, gdata: Data = None) -> None:
+    def __init__(
+        self, adj: Tensor | Adjacency | ForeignSparse, ndata: Data = None, edata: Data = None, gdata: Data = None
+    ) -> None:
         given = as_adjacency(adj, "adj")
         check_square(given.topology, "adj")
         topology = given.topology if given is adj else given.topology.validated("adj")
@@ -72,13 +75,44 @@ class Graph(Adjacency):
         Without `num_nodes`, the length of `ndata` gives the count; without either, the largest id does.
         """
         src, dst = as_pairs(src, dst)
-        ndata = {key: as_column(x, f"ndata[{key!r}]", src.device) for key, x in as_mapping(ndata, "ndata").items()}
-        count = count_nodes(src, dst, ndata) if num_nodes is None else as_int(num_nodes, "num_nodes")
+        ndata = as_columns(ndata, "ndata", src.device)
+        count = count_nodes([src, dst], ndata) if num_nodes is None else as_int(num_nodes, "num_nodes")
         check_range(src, "src", count)
         check_range(dst, "dst", count)
         if weight is not None:
             weight = as_edge_values(weight, "weight", len(src), src.device)
         return Graph.from_topology(Topology.from_edges(src, dst, count, count), weight, ndata, edata, gdata)
+
+    def extended(
+        self,
+        src: ArrayLike = (),
+        dst: ArrayLike = (),
+        num_nodes: int | None = None,
+        weight: ArrayLike | None = None,
+        ndata: Data = None,
+        edata: Data = None,
+    ) -> "Graph":
+        """A new graph with more nodes and edges, whose ids follow this one's.
+
+        `weight`, `ndata` and `edata` hold the rows of the new ones only. `num_nodes` is the new total; without it,
+        the length of `ndata` or else the largest id says how many nodes are added.
+
+        >>> g = Graph.from_edges([1], [0], ndata={"name": ["al", "bo"]}).extended([2], [0], ndata={"name": ["cy"]})
+        >>> g.edge_index.tolist(), g.ndata["name"].tolist()
+        ([[1, 2], [0, 0]], ['al', 'bo', 'cy'])
+        """
+        check_single(self)
+        src, dst = as_pairs(src, dst, self.device)
+        old, rows = self.num_nodes, as_columns(ndata, "ndata", self.device)
+        count = count_nodes([src, dst], rows, old) if num_nodes is None else as_int(num_nodes, "num_nodes", old)
+        check_range(src, "src", count)
+        check_range(dst, "dst", count)
+        data = (
+            grown_weight(self, weight, len(src), "weight"),
+            grown_data(self.ndata, old, ndata, count - old, "ndata"),
+            grown_data(self.edata, self.num_edges, edata, len(src), "edata"),
+        )
+        return Graph.from_topology(grown_topology(self.topology, src, dst, count, count), *data, self.gdata)
 
     @property
     def num_nodes(self) -> int:
@@ -132,15 +166,25 @@ def pairs_in(graph: Adjacency, src: ArrayLike, dst: ArrayLike) -> tuple[Tensor, 
     return src, dst
 
 
-def count_nodes(src: Tensor, dst: Tensor, ndata: Mapping[str, Column]) -> int:
+def check_single(graph: object) -> None:
+    if hasattr(graph, "num_graphs"):
+        raise TypeError("a batch cannot be extended; extend one of its graphs, or add graphs with batch([b, g])")
+
+
+def as_columns(data: Data, name: str, device: torch.device | None) -> dict[str, Column]:
+    return {key: as_column(value, f"{name}[{key!r}]", device) for key, value in as_mapping(data, name).items()}
+
+
+def count_nodes(ids: Sequence[Tensor], ndata: Mapping[str, Column], known: int = 0) -> int:
+    """`known` and one for each row of the data; without data, enough for the ids."""
     for data in ndata.values():
         if data.shape:
-            return data.shape[0]
-    count = max(int(src.max()), int(dst.max()), -1) + 1 if len(src) else 0
+            return known + data.shape[0]
+    count, num_ids = max([known, *(int(each.max()) + 1 for each in ids if len(each))]), sum(map(len, ids))
     # Hashes or account numbers as ids would cost gigabytes of pointers to nodes that do not exist.
-    if count > max(2**27, 64 * len(src)):
+    if count - known > max(2**27, 32 * num_ids):
         raise ValueError(
-            f"the largest id is {count - 1} in a list of only {len(src)} edges; number the nodes from 0 with "
+            f"the largest id is {count - 1} among only {num_ids} ids; number the nodes from 0 with "
             "gnnpipe.transforms.relabel, or pass num_nodes if the graph really has that many"
         )
     return count

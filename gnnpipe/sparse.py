@@ -5,7 +5,7 @@ import re
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -19,7 +19,13 @@ _silencing = threading.Lock()
 _ABOUT_THE_TENSOR = re.compile(r"^__(get|set|i[a-z]+)__$|[^_]_$|grad|backward|hook")
 
 
-def split_sparse(adj: Any, name: str) -> tuple[Topology, Tensor]:
+class ForeignSparse(Protocol):
+    """torch-sparse's `SparseTensor`."""
+
+    def csr(self) -> tuple[Tensor, Tensor, Tensor | None]: ...
+
+
+def split_sparse(adj: object, name: str) -> tuple[Topology, Tensor]:
     """A CSR or CSC tensor as its topology and its values, with no copy and no pass over the entries."""
     if not isinstance(adj, Tensor):
         return split_sparse(_foreign_to_native(adj, name), name)
@@ -49,12 +55,12 @@ def split_sparse(adj: Any, name: str) -> tuple[Topology, Tensor]:
     return Topology(indptr, indices, None, num_src), values
 
 
-def is_sparse(value: Any) -> bool:
+def is_sparse(value: object) -> bool:
     """Whether it is a sparse tensor, torch's or torch-sparse's."""
     return value.layout != torch.strided if isinstance(value, Tensor) else "torch_sparse" in _libraries(value)
 
 
-def _libraries(value: Any) -> set[str]:
+def _libraries(value: object) -> set[str]:
     """Other libraries' types are told by their module's name, so that none of them is imported."""
     return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
 
@@ -145,6 +151,3 @@ class _DifferentiableCsr(torch.autograd.Function):
             return values, None
         edges, position, _ = locate_pairs(indptr, indices, topology.indices, topology.rows())
         return values.new_zeros(topology.num_edges, *values.shape[1:]).index_copy(0, edges, values[position]), None
-
-
-silence_beta_warning()

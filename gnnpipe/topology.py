@@ -14,6 +14,10 @@ from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.memory import large_empty
 
 
+def index_dtype(*counts: int) -> torch.dtype:
+    return torch.int32 if max(counts) < 2**31 - 1 else torch.int64
+
+
 class Topology:
     """Who sends to whom, as compressed rows. It never changes, so nothing that it caches goes stale.
 
@@ -34,7 +38,7 @@ class Topology:
     @classmethod
     def from_edges(cls, src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> "Topology":
         """From ids that are known to be in range. Rows come out sorted."""
-        dtype = torch.int32 if max(len(src), num_src, num_dst) < 2**31 - 1 else torch.int64
+        dtype = index_dtype(len(src), num_src, num_dst)
         indices = large_empty(len(src), dtype, src.device)
         if in_order(src[:1024], dst[:1024]) and in_order(src, dst):
             return cls(pointers(dst.bincount(minlength=num_dst)).to(dtype), indices.copy_(src), None, num_src)

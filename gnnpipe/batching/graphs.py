@@ -15,6 +15,7 @@ from gnnpipe.graph import Data, Graph
 from gnnpipe.hetero.batch import HeteroBatch
 from gnnpipe.hetero.graph import HeteroGraph
 from gnnpipe.hetero.names import Schema
+from gnnpipe.kernels.compiler import scripted_as
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.pack import One, Pack, Parts, sizes_of
 from gnnpipe.record import structure
@@ -122,6 +123,7 @@ def _assemble(kind: type[Plain], parts: Parts, num_graphs: int | None, device: t
 def batch(graphs: Iterable[Graph | Tensor], ragged: Collection[str] = ()) -> Batch: ...
 @overload
 def batch(graphs: Iterable[HeteroGraph], ragged: Collection[str] = ()) -> HeteroBatch: ...
+@scripted_as("batch")
 def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str] = ()) -> Batch | HeteroBatch:
     """Graphs, or square CSR or CSC tensors, as one `Batch`. A batch among them adds each of its graphs.
 

@@ -7,19 +7,29 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
-from gnnpipe.columns import as_column
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
-from gnnpipe.graph import Data, count_nodes, pairs_in
+from gnnpipe.graph import Data, as_columns, check_single, count_nodes, pairs_in
+from gnnpipe.growth import grown_data, grown_topology, grown_weight
 from gnnpipe.hetero.fused import Fused
-from gnnpipe.hetero.names import Relation, by_relation, by_type, check_relation, find_relation, has_relation, naming
+from gnnpipe.hetero.names import (
+    ByRelation,
+    Relation,
+    by_relation,
+    by_type,
+    check_relation,
+    find_relation,
+    has_relation,
+    naming,
+)
 from gnnpipe.record import Record
+from gnnpipe.sparse import ForeignSparse
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, check_device, check_range
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import read_only
 from gnnpipe.topology import Topology
 
 DataByType = Mapping[str, Mapping[str, ArrayLike]] | None
-DataByRelation = Mapping[Any, Mapping[str, ArrayLike]] | None
+DataByRelation = ByRelation[Mapping[str, ArrayLike]] | None
 
 
 class Bipartite(Adjacency):
@@ -57,7 +67,7 @@ class HeteroGraph(Record):
 
     def __init__(
         self,
-        adjs: Mapping[Relation, Any],
+        adjs: Mapping[Relation, Tensor | Adjacency | ForeignSparse],
         num_nodes: Mapping[str, int] | None = None,
         ndata: DataByType = None,
         edata: DataByRelation = None,
@@ -79,9 +89,9 @@ class HeteroGraph(Record):
 
     @staticmethod
     def from_edges(
-        edges: Mapping[Relation, Any],
+        edges: Mapping[Relation, ArrayLike],
         num_nodes: Mapping[str, int] | None = None,
-        weight: Mapping[Any, ArrayLike] | None = None,
+        weight: ByRelation[ArrayLike] | None = None,
         ndata: DataByType = None,
         edata: DataByRelation = None,
         gdata: Data = None,
@@ -91,22 +101,10 @@ class HeteroGraph(Record):
         A type that `num_nodes` lacks is counted by the length of its `ndata`, or else by its largest id.
         """
         pairs = {key: _as_pair(pair, f"edges[{key}]") for key, pair in _as_relations(edges, "edges").items()}
-        counts = _as_counts(num_nodes)
-        ends: dict[str, list[Tensor]] = {}
-        for relation, (src, dst) in pairs.items():
-            ends.setdefault(relation[0], []).append(src)
-            ends.setdefault(relation[2], []).append(dst)
-        for node_type in [node_type for node_type in ends if node_type not in counts]:
-            name, ids = f"ndata[{node_type!r}]", torch.cat(ends[node_type])
-            data = as_mapping(as_mapping(ndata, "ndata").get(node_type), name)
-            counts[node_type] = count_nodes(
-                ids, ids, {key: as_column(x, f"{name}[{key!r}]") for key, x in data.items()}
-            )
+        counts = _count_all(pairs, _as_counts(num_nodes), ndata, {})
         weights, relations = by_relation({} if weight is None else weight, pairs, "weight"), {}
         for relation, (src, dst) in pairs.items():
             num_src, num_dst = counts[relation[0]], counts[relation[2]]
-            check_range(src, f"edges[{relation}][0]", num_src, f"nodes of type {relation[0]!r}")
-            check_range(dst, f"edges[{relation}][1]", num_dst, f"nodes of type {relation[2]!r}")
             values = weights.get(relation)
             if values is not None:
                 values = as_edge_values(values, f"weight[{relation}]", len(src), src.device)
@@ -127,6 +125,52 @@ class HeteroGraph(Record):
         graph._fill(relations, num_nodes, ndata, edata, gdata)
         graph._reverse_of = dict(reverse_of) if reverse_of else None
         return graph
+
+    def extended(
+        self,
+        edges: ByRelation[ArrayLike] | None = None,
+        num_nodes: Mapping[str, int] | None = None,
+        weight: ByRelation[ArrayLike] | None = None,
+        ndata: DataByType = None,
+        edata: DataByRelation = None,
+    ) -> "HeteroGraph":
+        """`Graph.extended`, by relation and by type. Both may be new.
+
+        Where a relation is the known reverse of another, the edges given for only one are added to both.
+
+        >>> hg = HeteroGraph.from_edges({("user", "buys", "item"): ([0], [0])}).extended({"buys": ([0], [1])})
+        >>> hg.num_nodes
+        {'user': 1, 'item': 2}
+        """
+        check_single(self)
+        relations = dict.fromkeys(self._relations)
+        for key in as_mapping(edges, "edges"):
+            if not isinstance(key, str):
+                check_relation(key, "edges")
+                relations[key] = None
+        given = by_relation(edges or {}, relations, "edges")
+        pairs = {key: _as_pair(pair, f"edges[{key}]", self.device) for key, pair in given.items()}
+        weights, rows = by_relation(weight or {}, pairs, "weight"), by_relation(edata or {}, pairs, "edata")
+        for one, other in [*self.reverse_of.items(), *(pair[::-1] for pair in self.reverse_of.items())]:
+            if one in given and other not in given:
+                pairs[other], weights[other], rows[other] = pairs[one][::-1], weights.get(one), rows.get(one)
+        old = self._num_nodes
+        totals = {key: as_int(n, f"num_nodes[{key!r}]", old.get(key, 0)) for key, n in _as_counts(num_nodes).items()}
+        counts = old | _count_all(pairs, totals, ndata, old)
+        added, nodes = by_type(ndata or {}, counts, "ndata"), {}
+        for key, count in counts.items():
+            had = old.get(key, 0)
+            nodes[key] = grown_data(self._ndata.get(key, {}), had, added.get(key), count - had, f"ndata[{key!r}]")
+        nothing, grown, data = torch.empty(0, dtype=torch.int64, device=self.device), {}, {}
+        for key in relations:
+            before = self._relations.get(key) or Bipartite(Topology.from_edges(nothing, nothing, 0, 0), None, {})
+            (src, dst), size = pairs.get(key, (nothing, nothing)), (counts[key[0]], counts[key[2]])
+            values = grown_weight(before, weights.get(key), len(src), f"weight[{key}]")
+            data[key] = grown_data(before.edata, before.num_edges, rows.get(key), len(src), f"edata[{key}]")
+            is_same = not len(src) and size == (before.num_src, before.num_dst)
+            topology = before.topology if is_same else grown_topology(before.topology, src, dst, *size)
+            grown[key] = Bipartite(topology, values, {})
+        return HeteroGraph.from_relations(grown, counts, nodes, data, self.gdata, self._reverse_of)
 
     def _fill(
         self,
@@ -217,10 +261,27 @@ def _as_counts(num_nodes: Any) -> dict[str, int]:
     return {node_type: as_int(count, f"num_nodes[{node_type!r}]") for node_type, count in num_nodes.items()}
 
 
-def _as_pair(pair: Any, name: str) -> tuple[Tensor, Tensor]:
+def _count_all(
+    pairs: Mapping[Relation, tuple[Tensor, Tensor]], counts: dict[str, int], ndata: DataByType, known: Mapping[str, int]
+) -> dict[str, int]:
+    """`counts`, with `count_nodes` for the types that it lacks. The pairs are checked against the result."""
+    ends: dict[str, list[Tensor]] = {key: [] for key in known}
+    for relation, (src, dst) in pairs.items():
+        ends.setdefault(relation[0], []).append(src)
+        ends.setdefault(relation[2], []).append(dst)
+    for key in [key for key in ends if key not in counts]:
+        data = as_columns(as_mapping(ndata, "ndata").get(key), f"ndata[{key!r}]", None)
+        counts[key] = count_nodes(ends[key], data, known.get(key, 0))
+    for relation, pair in pairs.items():
+        for end, (ids, key) in enumerate(zip(pair, relation[::2], strict=True)):
+            check_range(ids, f"edges[{relation}][{end}]", counts[key], f"nodes of type {key!r}")
+    return counts
+
+
+def _as_pair(pair: Any, name: str, device: torch.device | None = None) -> tuple[Tensor, Tensor]:
     if getattr(pair, "layout", torch.strided) != torch.strided or not hasattr(pair, "__len__") or len(pair) != 2:
         raise ValueError(f"{name} must be a pair (src, dst) of id lists, or a dense tensor of shape [2, num_edges]")
-    src = as_ids(pair[0], f"{name}[0]")
+    src = as_ids(pair[0], f"{name}[0]", device)
     dst = as_ids(pair[1], f"{name}[1]", src.device)
     if len(src) != len(dst):
         raise ValueError(f"{name} has {len(src)} sources but {len(dst)} destinations; they must be as many")

@@ -3,10 +3,14 @@
 import reprlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 # (source type, name, destination type)
 Relation = tuple[str, str, str]
+
+Value = TypeVar("Value")
+# By a relation's three parts, or by a middle name that no other has.
+ByRelation = Mapping[Relation, Value] | Mapping[str, Value] | Mapping[Relation | str, Value]
 
 
 class Schema(NamedTuple):

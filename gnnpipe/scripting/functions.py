@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
-from gnnpipe import batching
 from gnnpipe.kernels.rows.edges import compress_edges, edge_order, in_order
 from gnnpipe.kernels.rows.packing import first_broken_part, join_parts
 from gnnpipe.kernels.rows.ragged import check_ids, pointers, row_of_entries
@@ -194,6 +193,3 @@ def entry_point(name: str) -> Callable[..., object]:
     silence_beta_warning()  # scripted code makes its sparse tensors itself
     function: Callable[..., object] = globals()[name]
     return function
-
-
-vars(batching.batch)["__prepare_scriptable__"] = lambda: batch
