@@ -43,7 +43,7 @@ def in_memory(data: PygGraph, time_attr: str | None) -> "Data | HeteroData":
     for each in attributes:
         if each.attr_name == time_attr:
             store = whole if isinstance(whole, Data) else whole[each.group_name]
-            store[time_attr] = features.get_tensor(each.group_name, time_attr, None)
+            store[time_attr] = features.get_tensor(attr_name=time_attr, index=None, group_name=each.group_name)
     return whole
 
 
