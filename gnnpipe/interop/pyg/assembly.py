@@ -10,6 +10,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.loader.utils import index_select
 
 from gnnpipe.adjacency import Adjacency
+from gnnpipe.columns import take_rows
 from gnnpipe.interop.pyg.requests import Attributes
 from gnnpipe.interop.pyg.stores import EdgeKey, NodeKey, stores_of
 from gnnpipe.interop.pyg.subgraphs import Subgraph
@@ -34,9 +35,10 @@ class Assembler:
             dim = data.__cat_dim__(key, value, store)
             if not isinstance(value, Tensor):
                 return index_select(value, ids, dim)
+            ids = ids.to(value.device)
             if dim == 0 and value.layout == torch.strided:
-                return self._buffers[owner, key].gather(value, ids.to(value.device))
-            return value.index_select(dim, ids.to(value.device))
+                return self._buffers[owner, key].gather(value, ids)
+            return take_rows(value, ids) if dim == 0 and value.is_sparse_csr else value.index_select(dim, ids)
 
         for kind, nodes in found.nodes.items():
             store, part = node_stores[kind], node_parts[kind]

@@ -230,4 +230,4 @@ class LinkNeighborLoader(_OnOurEngine, pyg.LinkNeighborLoader):
 
 
 def _edges_of(data: PygGraph, sampler: BaseSampler) -> Data | HeteroData:
-    return sampler.graph.data if isinstance(sampler, NeighborSampler) else in_memory(data, None)
+    return sampler.graph.data if isinstance(sampler, NeighborSampler) else in_memory(data)

@@ -1,5 +1,6 @@
 """Reads the edges of PyG's `Data` and `HeteroData`, which keep their attributes in a store per type."""
 
+import copy
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
@@ -19,8 +20,8 @@ EdgeKey = tuple[NodeKey, ...]
 PLAIN: EdgeKey = (None, None, None)
 
 
-def in_memory(data: PygGraph, time_attr: str | None) -> "Data | HeteroData":
-    """`data` itself; of a pair of stores, what sampling needs: the counts of nodes, the edges and the times."""
+def in_memory(data: PygGraph) -> "Data | HeteroData":
+    """`data` itself; of a pair of stores, what sampling needs: the counts of nodes, and the edges."""
     from torch_geometric.data import Data, FeatureStore, GraphStore, HeteroData, remote_backend_utils
 
     if not isinstance(data, (tuple, list)):
@@ -29,25 +30,29 @@ def in_memory(data: PygGraph, time_attr: str | None) -> "Data | HeteroData":
         raise TypeError("data must be PyG's Data or HeteroData, or a pair of its FeatureStore and GraphStore")
     features, edges = data
     src, dst, _ = edges.coo()
-    attributes = features.get_all_tensor_attrs()
     if isinstance(src, Tensor):
         size = edges.get_all_edge_attrs()[0].size
         whole = Data(edge_index=torch.stack([src, dst]), num_nodes=None if size is None else max(size))
     else:
         whole = HeteroData()
-        kinds = [each.group_name for each in attributes if isinstance(each.group_name, str)]
+        kinds = [each.group_name for each in features.get_all_tensor_attrs() if isinstance(each.group_name, str)]
         for kind in [*kinds, *(kind for relation in src for kind in relation[::2])]:
             whole[kind].num_nodes = remote_backend_utils.num_nodes(features, edges, kind)
         for relation in src:
             whole[relation].edge_index = torch.stack([src[relation], dst[relation]])
-    for each in attributes:
-        if each.attr_name == time_attr:
-            store = whole if isinstance(whole, Data) else whole[each.group_name]
-            store[time_attr] = features.get_tensor(attr_name=time_attr, index=None, group_name=each.group_name)
     return whole
 
 
-def stores_of(data: Any, name: str) -> tuple[dict[NodeKey, Any], dict[EdgeKey, Any]]:
+def fetch_whole(features: "FeatureStore", name: str, into: "Data | HeteroData") -> None:
+    """Copies the attribute `name` of every type that has it."""
+    for attribute in map(copy.copy, features.get_all_tensor_attrs()):
+        if attribute.attr_name == name:
+            attribute.index = None
+            store = into[attribute.group_name] if hasattr(into, "node_types") else into
+            store[name] = features.get_tensor(attribute)
+
+
+def stores_of(data: object, name: str) -> tuple[dict[NodeKey, Any], dict[EdgeKey, Any]]:
     """The stores of nodes by type, and of edges by relation."""
     from torch_geometric.data import Data, HeteroData
 

@@ -13,6 +13,7 @@ from gnnpipe.interop.pyg.stores import (
     NodeKey,
     PygGraph,
     count_nodes,
+    fetch_whole,
     in_memory,
     label,
     read_edges,
@@ -57,7 +58,9 @@ class IndexedGraph:
     """The edges are read once. Times and weights stay the user's own tensors."""
 
     def __init__(self, data: PygGraph, time_attr: str | None, weight_attr: str | None) -> None:
-        self.data, self.time_attr, self.weight_attr = in_memory(data, time_attr), time_attr, weight_attr
+        self.data, self.time_attr, self.weight_attr = in_memory(data), time_attr, weight_attr
+        self._features = None if self.data is data else data[0]
+        self._fetch_times()
         self._node_stores, self._edge_stores = stores_of(self.data, "data")
         self.num_nodes = count_nodes(self._node_stores, self._edge_stores, "data")
         self.relations = list(self._edge_stores)
@@ -77,11 +80,17 @@ class IndexedGraph:
             for end in (0, 1):
                 check_range(self._edges[relation][end], f"{name}.edge_index[{end}]", self.num_nodes[relation[2 * end]])
         self._num_edges = {relation: pairs.shape[1] for relation, pairs in self._edges.items()}
-        self.refresh()
+        self.refresh(compare_times=False)
         self._check_weights()
+
+    def _fetch_times(self) -> None:
+        if self._features is not None and self.time_attr is not None:
+            fetch_whole(self._features, self.time_attr, self.data)
 
     def refresh(self, compare_times: bool = True) -> None:
         """Reads the times and weights again, and puts the rows in a new order if any time has changed."""
+        if compare_times:
+            self._fetch_times()
         for owner, store in self._timed.items():
             if self.time_attr in store:
                 name = f"{label('data', owner)}.{self.time_attr}"
