@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gnnpipe.interop.dgl import from_dgl, to_dgl
-from gnnpipe.interop.pyg.convert import from_pyg, to_pyg
+from gnnpipe.interop.pyg.from_pyg import from_pyg
+from gnnpipe.interop.pyg.to_pyg import to_pyg
 from gnnpipe.interop.scipy import from_scipy, to_scipy
 from gnnpipe.interop.torch_sparse import to_torch_sparse
 

@@ -1,7 +1,7 @@
 """DGL's graphs, batches and blocks, in and out. Edges keep their direction and their ids."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
 from torch import Tensor
@@ -9,18 +9,22 @@ from torch import Tensor
 from gnnpipe.adjacency import check_square
 from gnnpipe.batching.graphs import batch, pack_edges
 from gnnpipe.block import Block
+from gnnpipe.columns import is_dense
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.interop.parts import as_validated, check_pointers, edge_data, graph_of_edges, pack_typed
+from gnnpipe.interop.parts import Convertible, as_validated, check_pointers, edge_data, graph_of_edges, pack_typed
 from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.tensors.inputs import as_edge_values
 from gnnpipe.topology import Topology
+
+if TYPE_CHECKING:
+    from dgl import DGLGraph
 
 # DGL's names for the one node type and the one relation of a graph without types.
 _NODE, _EDGE = "_N", ("_N", "_E", "_N")
 
 
-def from_dgl(graph: Any, weight: str | None = None) -> Any:
+def from_dgl(graph: "DGLGraph | Iterable[DGLGraph]", weight: str | None = None) -> Any:
     """A `DGLGraph` as a `Graph` or `HeteroGraph`, and a `DGLBlock` as a `Block`. Data are shared.
 
     A batch of several graphs, or a list of graphs, becomes one batch; a list of blocks becomes a list.
@@ -68,7 +72,7 @@ def from_dgl(graph: Any, weight: str | None = None) -> Any:
     return pack_edges(src, dst, node_ptr, weights.get(_EDGE), ndata[_NODE], edata[_EDGE], None)
 
 
-def _block(graph: Any, src: Tensor, dst: Tensor, weight: Tensor | None, edata: dict[str, Tensor]) -> Block:
+def _block(graph: "DGLGraph", src: Tensor, dst: Tensor, weight: Tensor | None, edata: dict[str, Tensor]) -> Block:
     import dgl
 
     def ids(data: Mapping[str, Tensor], key: str, count: int) -> Tensor:
@@ -86,6 +90,10 @@ def _block(graph: Any, src: Tensor, dst: Tensor, weight: Tensor | None, edata: d
     return block
 
 
+@overload
+def to_dgl(graph: Convertible, weight: str = "weight") -> "DGLGraph": ...
+@overload
+def to_dgl(graph: Sequence[Convertible], weight: str = "weight") -> "list[DGLGraph]": ...
 def to_dgl(graph: Any, weight: str = "weight") -> Any:
     """A graph, batch or sparse tensor as a `DGLGraph`, and a block as a `DGLBlock`, with or without types.
 
@@ -111,19 +119,31 @@ def to_dgl(graph: Any, weight: str = "weight") -> Any:
         }
         made = dgl.create_block(rows, typed(graph.num_src), typed(graph.num_dst), node_count_check=False)
         for views, nodes in ((made.srcnodes, graph.src_nodes), (made.dstnodes, graph.dst_nodes)):
-            for kind, ids in typed(nodes).items():
-                views[kind].data[dgl.NID] = ids
+            for kind, of_kind in typed(nodes).items():
+                views[kind].data[dgl.NID] = of_kind
     else:
         if not is_typed:
             check_square(graph.topology, "graph")
         pairs = {key: tuple(part.topology.edge_index()) for key, part in relations.items()}
         made = dgl.heterograph(pairs, graph.num_nodes if is_typed else {_NODE: graph.topology.num_dst})
         for kind, data in typed(getattr(graph, "ndata", {})).items():
-            made.nodes[kind].data.update(data)
+            made.nodes[kind].data.update(_dense(data, "ndata"))
         if hasattr(graph, "node_ptr"):
             made.set_batch_num_nodes({kind: ptr.diff() for kind, ptr in typed(graph.node_ptr).items()})
             made.set_batch_num_edges({key: ptr.diff() for key, ptr in typed(graph.edge_ptr, _EDGE).items()})
     for key, part in relations.items():
         # As in DGL's own blocks, these ids take the place of any that the graph has kept from a parent.
-        made.edges[key].data.update(edge_data(part, weight, {}) | ({dgl.EID: part.edge_ids} if made.is_block else {}))
+        ids = {dgl.EID: part.edge_ids} if made.is_block else {}
+        made.edges[key].data.update(_dense(edge_data(part, weight, {}), "edata") | ids)
     return made
+
+
+def _dense(data: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
+    for key, column in data.items():
+        if not is_dense(column):
+            what = "sparse" if isinstance(column, Tensor) else type(column).__name__
+            raise TypeError(
+                f"{name}[{key!r}] is {what}, but DGL holds only dense tensors; "
+                f"take it out of the graph first, with {name}.pop({key!r})"
+            )
+    return dict(data)

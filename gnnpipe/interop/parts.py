@@ -6,13 +6,16 @@ from typing import Any
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
-from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
+from gnnpipe.columns import take_rows
+from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroBlock, HeteroGraph
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.tensors.inputs import check_range
 from gnnpipe.topology import Topology
 
+Convertible = Adjacency | HeteroGraph | HeteroBlock | Tensor
 
-def as_validated(graph: Any, name: str) -> Adjacency:
+
+def as_validated(graph: Adjacency | Tensor, name: str) -> Adjacency:
     """A graph or block as it is; a sparse tensor checked, with sorted rows. Other libraries trust what they get."""
     edges = as_adjacency(graph, name)
     return edges if edges is graph else Adjacency(edges.topology.validated(name), edges.edge_weight)
@@ -65,7 +68,7 @@ def pack_typed(whole: HeteroGraph, node_ptr: dict[str, Tensor], name: str) -> He
         relations[key] = Bipartite(
             Topology.from_edges(src, dst, edges.num_src, edges.num_dst),
             None if edges.edge_weight is None else edges.edge_weight[order],
-            {field: data[order] for field, data in edges.edata.items()},
+            {field: take_rows(data, order) for field, data in edges.edata.items()},
         )
     packed = HeteroBatch(relations, node_ptr, edge_ptr, whole.ndata, {})
     packed.gdata.update(whole.gdata)

@@ -1,17 +1,22 @@
 """SciPy's sparse matrices, in and out."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import torch
+from torch import Tensor
 
+from gnnpipe.adjacency import Adjacency
 from gnnpipe.graph import Graph
 from gnnpipe.interop.parts import as_validated
+
+if TYPE_CHECKING:
+    from scipy.sparse import sparray, spmatrix
 
 # torch can hold these dtypes, but not compute with them.
 _SIGNED = {"uint16": "int32", "uint32": "int64", "uint64": "float64"}
 
 
-def from_scipy(matrix: Any, rows: str = "src") -> Graph:
+def from_scipy(matrix: "sparray | spmatrix", rows: Literal["src", "dst"] = "src") -> Graph:
     """The graph with an edge for each stored entry, whose value is its weight.
 
     `matrix[i, j]` is the edge `i -> j` in every format, as in `scipy.sparse.csgraph`. With `rows="dst"`
@@ -36,7 +41,7 @@ def from_scipy(matrix: Any, rows: str = "src") -> Graph:
     return Graph.from_edges(src, dst, matrix.shape[0], weight)
 
 
-def to_scipy(graph: Any, rows: str = "src") -> Any:
+def to_scipy(graph: Adjacency | Tensor, rows: Literal["src", "dst"] = "src") -> "sparray":
     """A graph, batch, block or sparse tensor as a sparse array of its weights, in memory of its own.
 
     Entry `[i, j]` is the edge `i -> j`, in a `csc_array`. With `rows="dst"` it is `j -> i`, in a

@@ -1,11 +1,17 @@
 """torch-sparse's `SparseTensor`. The way in needs no converter: one is accepted wherever an adjacency is."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
+from torch import Tensor
+
+from gnnpipe.adjacency import Adjacency
 from gnnpipe.interop.parts import as_validated
 
+if TYPE_CHECKING:
+    from torch_sparse import SparseTensor
 
-def to_torch_sparse(graph: Any) -> Any:
+
+def to_torch_sparse(graph: Adjacency | Tensor) -> "SparseTensor":
     """A graph, batch, block or sparse tensor as a `SparseTensor`, `[dst, src]` like PyG's `adj_t`.
 
     int64 indices are shared, not copied. The values are the weights; an unweighted graph has none.

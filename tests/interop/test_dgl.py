@@ -117,6 +117,12 @@ def crossing_batch():
         (lambda: from_dgl(crossing_batch()), ValueError, r"joins its graphs \[0, 1\]"),
         (lambda: from_dgl(dgl.to_block(dgl.graph(([0], [1])), [1], False)), ValueError, "include_dst_in_src"),
         (lambda: to_dgl(gnnpipe.Graph.from_edges([0], [1], 2, [2.0], edata={"weight": [3]})), ValueError, "'weight'"),
+        (lambda: to_dgl(gnnpipe.Graph.from_edges([0], [1], ndata={"n": ["a", "b"]})), TypeError, r"'n'\] is Strings"),
+        (
+            lambda: to_dgl(gnnpipe.Graph.from_edges([0], [1], edata={"e": torch.eye(1).to_sparse()})),
+            TypeError,
+            "sparse",
+        ),
         (lambda: to_dgl(torch.ones(2, 3).to_sparse_csr()), ValueError, "square"),
         (lambda: gnnpipe.sample_blocks(dgl.graph(([0], [1])), [0], [1]), TypeError, "from_dgl"),
     ],

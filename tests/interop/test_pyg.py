@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -150,6 +151,43 @@ def test_a_typed_layer_becomes_a_hetero_data():
         assert torch.stack(ends).equal(graph[relation].edge_index[:, data[relation].e_id])
 
 
+def with_columns(size):
+    """A Data whose tags have another length in each graph."""
+    columns = {"name": [f"n{i}" for i in range(size)], "x": torch.eye(size, 5).to_sparse(), "word": ["a", "b", "c"]}
+    dates = np.array(["1970-01-02"] * 3, "M8[D]")
+    return Data(edge_index=ONE_WAY, num_nodes=size, title=f"g{size}", tags=torch.arange(size - 2), day=dates, **columns)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+def test_strings_dates_sparse_and_ragged_data_go_there_and_back():
+    def assert_holds(data, members):
+        assert data.name == [name for member in members for name in member.name]
+        assert data.word == ["a", "b", "c"] * len(members)
+        assert data.day.unique().tolist() == [86_400 * 10**9]
+        assert data.x.is_sparse_csr
+        assert data.x.to_dense().equal(torch.cat([member.x.to_dense() for member in members]))
+
+    names = {"ndata": ["name", "x"], "edata": ["word", "day"]}
+    members = [with_columns(size) for size in (3, 5)]
+    single = to_pyg(from_pyg(members[0], gdata=["title"], **names))
+    assert_holds(single, members[:1])
+    assert single.title == "g3"
+    assert to_pyg(from_pyg(members, gdata=["title"], **names)).title == ["g3", "g5"]
+    joined = to_pyg(from_pyg(members, gdata=["title", "tags"], ragged=["tags"], **names))
+    for data in (joined, to_pyg(from_pyg(joined, gdata=["title", "tags"], **names))):
+        assert_holds(data, members)
+        assert (data.title, [tags.tolist() for tags in data.tags]) == (["g3", "g5"], [[0], [0, 1, 2]])
+
+
+def test_typed_batches_and_blocks_keep_their_strings():
+    graph = typed_graph()
+    graph["buys"].edata["note"] = [str(edge) for edge in range(25)]
+    packed = from_pyg(to_pyg(gnnpipe.batch([graph, graph])), weight="edge_weight")
+    assert packed["buys"].edata["note"].tolist() == graph["buys"].edata["note"].tolist() * 2
+    (data,) = to_pyg(gnnpipe.sample_blocks(graph, {"item": [2]}, [-1]))
+    assert data["buys"].note == [str(edge) for edge in data["buys"].e_id.tolist()]
+
+
 def small(**attributes):
     return Data(**{"edge_index": ONE_WAY, "num_nodes": 3, **attributes})
 
@@ -169,7 +207,7 @@ def crossing_batch():
         (lambda: from_pyg(small(), ndata="x"), TypeError, "ndata must be a list of names"),
         (lambda: from_pyg(small(), ndata=["x"]), ValueError, "ndata names 'x'"),
         (lambda: from_pyg(small(), weight="w"), ValueError, "weight names 'w'"),
-        (lambda: from_pyg(small(name="a"), gdata=["name"]), TypeError, "data.name"),
+        (lambda: from_pyg(small(name={"a": 1}), gdata=["name"]), TypeError, "data.name"),
         (lambda: from_pyg(small(edge_index=ONE_WAY.t())), ValueError, r"\[3, 2\]"),
         (lambda: from_pyg([small(num_nodes=2), small()]), IndexError, r"data\[0\].*is 2"),
         (lambda: from_pyg([small(x=torch.ones(4)), small(x=torch.ones(2))], ["x"]), ValueError, r"data\[0\].*\[4\]"),

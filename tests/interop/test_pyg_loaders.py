@@ -163,6 +163,14 @@ def test_an_adj_t_comes_back_as_pygs(keep_list):
     assert matrices[0].equal(matrices[1])
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_sparse_features_stay_sparse(layout):
+    batch = NeighborLoader(star(3, x=torch.eye(4).to_sparse(layout=layout)), [1])([0])
+    assert batch.x.layout == layout
+    assert batch.x.to_dense().equal(torch.eye(4)[batch.n_id])
+
+
 def test_a_native_adj_t_works_too():
     matrix = torch.tensor([[0, 2.0, 0], [0, 0, 3], [5, 7, 0]])
     batch = NeighborLoader(Data(adj_t=matrix.to_sparse_csr(), num_nodes=3), [-1])([1])

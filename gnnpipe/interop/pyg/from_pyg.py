@@ -1,30 +1,29 @@
-"""PyG's `Data`, `HeteroData`, `Batch` and data sets, in and out. `edge_index` is (src, dst) on both sides."""
+"""PyG's `Data`, `HeteroData`, `Batch` and data sets as our graphs and batches."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gnnpipe.adjacency import Adjacency, check_square
 from gnnpipe.batching.graphs import Batch, batch, pack_edges
-from gnnpipe.block import Block
+from gnnpipe.columns import Column, Ragged, Rows, as_column, is_dense
 from gnnpipe.graph import Graph
-from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.interop.parts import as_validated, check_pointers, edge_data, graph_of_edges, pack_typed, side_by_side
+from gnnpipe.hetero import HeteroGraph
+from gnnpipe.interop.parts import check_pointers, graph_of_edges, pack_typed
 from gnnpipe.interop.pyg.stores import PLAIN, count_nodes, label, read_edges, stores_of
 from gnnpipe.joining import join_fields, join_weights, pointers_of
 from gnnpipe.kernels.rows.ragged import row_of_entries
 from gnnpipe.sampling.stores import as_names
-from gnnpipe.tensors.inputs import as_edge_values, as_tensor
+from gnnpipe.tensors.inputs import ArrayLike, as_edge_values
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data, HeteroData
 
 Names = Sequence[str] | None
 
 _STRUCTURE = {"edge_index", "adj_t", "num_nodes"}
 _BATCH_STRUCTURE = _STRUCTURE | {"batch", "ptr"}
-_MEANINGFUL = _BATCH_STRUCTURE | {"x", "y", "edge_attr", "edge_weight", "n_id", "e_id", "batch_size"}
 
 
 class _Choice(NamedTuple):
@@ -34,6 +33,7 @@ class _Choice(NamedTuple):
     edata: Names
     gdata: Names
     weight: str | None
+    ragged: Sequence[str]
 
 
 class _Parts(NamedTuple):
@@ -48,7 +48,12 @@ class _Parts(NamedTuple):
 
 
 def from_pyg(
-    data: Any, ndata: Names = None, edata: Names = None, gdata: Names = None, weight: str | None = None
+    data: "Data | HeteroData | Iterable[Data | HeteroData]",
+    ndata: Names = None,
+    edata: Names = None,
+    gdata: Names = None,
+    weight: str | None = None,
+    ragged: Sequence[str] = (),
 ) -> Any:
     """A `Data` as a `Graph` and a `HeteroData` as a `HeteroGraph`; a `Batch`, data set or list of them as one batch.
 
@@ -58,13 +63,14 @@ def from_pyg(
             whole graph. A `Data` does not record which is which, so name those that you need; a `HeteroData`
             gives all by default. PyG's leading dimension of 1 is taken off graph data.
         weight: the attribute that holds the edge weights. The values of an `adj_t` are weights by default.
+        ragged: the names of graph data whose shapes differ from graph to graph, as in `batch`.
     """
     from torch_geometric.data import Batch as PygBatch
     from torch_geometric.data import Data, HeteroData
 
-    for argument, names in (("ndata", ndata), ("edata", edata), ("gdata", gdata)):
+    for argument, names in (("ndata", ndata), ("edata", edata), ("gdata", gdata), ("ragged", ragged)):
         as_names(() if names is None else names, argument)
-    choice = _Choice(ndata, edata, gdata, weight)
+    choice = _Choice(ndata, edata, gdata, weight, ragged)
     if isinstance(data, PygBatch):
         parts = _read(data, "data", choice, is_batch=True)
         if PLAIN in parts.edges:
@@ -76,11 +82,11 @@ def from_pyg(
         raise TypeError(f"data must be PyG's Data or HeteroData, or a data set of them, not a {type(data).__name__}")
     items = list(data) if isinstance(data, Iterable) else [data[i] for i in range(len(data))]
     if any(isinstance(item, PygBatch) for item in items):  # each adds its graphs, as in `batch`
-        return batch([from_pyg(item, *choice) for item in items])
+        return batch([from_pyg(item, *choice) for item in items], ragged=ragged)
     graphs = [_read(item, f"data[{i}]", choice) for i, item in enumerate(items)]
-    if graphs and all(PLAIN in parts.edges for parts in graphs):
+    if graphs and not ragged and all(PLAIN in parts.edges for parts in graphs):
         return _pack_all(graphs)
-    return batch([_as_graph(parts, f"data[{i}]") for i, parts in enumerate(graphs)])
+    return batch([_as_graph(parts, f"data[{i}]") for i, parts in enumerate(graphs)], ragged=ragged)
 
 
 def _read(data: Any, name: str, choice: _Choice, is_batch: bool = False) -> _Parts:
@@ -93,16 +99,16 @@ def _read(data: Any, name: str, choice: _Choice, is_batch: bool = False) -> _Par
                 f"{name} has the attributes {unplaced}, but does not record whether each belongs to nodes, edges or "
                 "the graph; list those that you need in ndata=, edata= and gdata=, or pass ndata=[] for none"
             )
-        choice = _Choice(choice.ndata or (), choice.edata or (), choice.gdata or (), choice.weight)
+        choice = _Choice(choice.ndata or (), choice.edata or (), choice.gdata or (), *choice[3:])
 
-    def take(stores: dict[Any, Any], keys: Names, argument: str) -> dict[Any, dict[str, Tensor]]:
+    def take(stores: dict[Any, Any], keys: Names, argument: str) -> dict[Any, dict[str, Any]]:
         for key in keys or ():
             if not any(key in store for store in stores.values()):
                 present = sorted({key for store in stores.values() for key in store} - _STRUCTURE)
                 raise ValueError(f"{argument} names {key!r}, which {name} lacks; it has {present}")
         return {
             owner: {
-                key: as_tensor(store[key], f"{label(name, owner)}.{key}")
+                key: _as_data(store[key], f"{label(name, owner)}.{key}")
                 for key in (store if keys is None else keys)
                 if key in store and not (keys is None and key in skipped)
             }
@@ -122,8 +128,18 @@ def _read(data: Any, name: str, choice: _Choice, is_batch: bool = False) -> _Par
         weights,
         take(node_stores, choice.ndata, "ndata"),
         take(edge_stores, choice.edata, "edata"),
-        gdata if is_batch else {key: x[0] if x.shape[:1] == (1,) else x for key, x in gdata.items()},
+        {key: x if is_batch or key in choice.ragged else _without_leading_one(x) for key, x in gdata.items()},
     )
+
+
+def _as_data(value: ArrayLike, name: str) -> Column | str:
+    if isinstance(value, list) and value and isinstance(value[0], Tensor):
+        return Ragged(value, name)
+    return value if isinstance(value, str) else as_column(value, name)
+
+
+def _without_leading_one(value: Any) -> Any:
+    return value[0] if (is_dense(value) or isinstance(value, Rows)) and value.shape[:1] == (1,) else value
 
 
 def _as_graph(parts: _Parts, name: str) -> Any:
@@ -177,69 +193,3 @@ def _pack(parts: _Parts, node_ptr: Tensor) -> Batch:
     if weight is not None:
         as_edge_values(weight, "weight", edges.shape[1], edges.device)
     return pack_edges(edges[0], edges[1], node_ptr, weight, parts.ndata[None], parts.edata[PLAIN], parts.gdata)
-
-
-def to_pyg(graph: Any) -> Any:
-    """A graph or sparse tensor as a `Data`, a `Batch` as PyG's, and their heterogeneous kinds as `HeteroData`.
-
-    Data are shared and keep their names, but the edges' "x" becomes `edge_attr`, and weights `edge_weight`. A `Data`
-    has one place per name, so a "label" of several levels becomes `node_label`, `edge_label` and `graph_label`.
-    A single graph's `gdata` gain a leading dimension of 1. A block becomes the graph of its source nodes, with
-    `n_id`, `e_id`, and the number of its destinations as `batch_size`. A list becomes a list.
-    """
-    from torch_geometric.data import Batch as PygBatch
-    from torch_geometric.data import Data, HeteroData
-
-    if isinstance(graph, (list, tuple)):
-        return [to_pyg(item) for item in graph]
-    is_batch = hasattr(graph, "node_ptr")
-    gdata = {key: x if is_batch else x[None] for key, x in getattr(graph, "gdata", {}).items()}
-    if not isinstance(graph, (HeteroGraph, HeteroBlock)):
-        edges = as_validated(graph, "graph")
-        if not isinstance(edges, Block):
-            check_square(edges.topology, "graph")
-        of_nodes = _of_nodes(edges, lambda value: value) if isinstance(edges, (Graph, Block)) else {}
-        groups = {"ndata": of_nodes or {"num_nodes": edges.topology.num_src}, "edata": _of_edges(edges), "gdata": gdata}
-        return _filled(PygBatch() if is_batch else Data(), side_by_side(_told_apart(groups)))
-    data = _filled(PygBatch(_base_cls=HeteroData) if is_batch else HeteroData(), gdata)
-    for kind in graph.src_nodes if isinstance(graph, HeteroBlock) else graph.num_nodes:
-        _filled(data[kind], _of_nodes(graph, itemgetter(kind)))
-    for relation, edges in graph.relations.items():
-        _filled(data[relation], _of_edges(edges))
-    return data
-
-
-def _of_nodes(graph: Any, of_type: Callable[[Any], Any]) -> dict[str, Any]:
-    """`of_type` takes one node type's share of a field."""
-    if isinstance(graph, (Block, HeteroBlock)):
-        nodes = of_type(graph.src_nodes)
-        return {"num_nodes": nodes.shape[0], "n_id": nodes, "batch_size": of_type(graph.dst_nodes).shape[0]}
-    own = {"num_nodes": of_type(graph.num_nodes)}
-    if hasattr(graph, "node_ptr"):
-        own.update(batch=of_type(graph.graph_index), ptr=of_type(graph.node_ptr))
-    return side_by_side({"ndata": of_type(graph.ndata), "the converted graph": own})
-
-
-def _of_edges(edges: Adjacency) -> dict[str, Tensor]:
-    ids = {"e_id": edges.edge_ids} if isinstance(edges, Block) else {}
-    # PyG's users may write to `edge_index`, so it is not the one that the graph keeps.
-    data = edge_data(edges, "edge_weight", {"edge_index": edges.topology.edge_index(), **ids})
-    if "x" in data and "edge_attr" not in data:
-        data["edge_attr"] = data.pop("x")
-    return data
-
-
-def _told_apart(groups: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Puts its level before each name that several have, unless PyG gives that name a meaning."""
-    names = Counter(key for group in groups.values() for key in group if key not in _MEANINGFUL)
-    renamed = {}
-    for (name, group), level in zip(groups.items(), ("node", "edge", "graph"), strict=True):
-        renamed[name] = {key: value for key, value in group.items() if names[key] < 2}
-        renamed[f"{name}, renamed,"] = {f"{level}_{key}": value for key, value in group.items() if names[key] > 1}
-    return renamed
-
-
-def _filled(store: Any, attributes: Mapping[str, Any]) -> Any:
-    for key, value in attributes.items():
-        store[key] = value
-    return store
