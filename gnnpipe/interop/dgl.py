@@ -34,7 +34,7 @@ def from_dgl(graph: "DGLGraph | Iterable[DGLGraph]", weight: str | None = None) 
 
     if not isinstance(graph, dgl.DGLGraph):
         is_list = isinstance(graph, Iterable) and not isinstance(graph, (Tensor, Mapping, str))
-        items = list(graph) if is_list else [graph]
+        items: list[Any] = list(graph) if is_list else [graph]
         if odd := [type(item).__name__ for item in items if not isinstance(item, dgl.DGLGraph)]:
             raise TypeError(f"graph must be a DGLGraph or a list of them, but is or holds a {odd[0]}")
         converted = [from_dgl(item, weight) for item in items]

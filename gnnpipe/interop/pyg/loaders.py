@@ -130,7 +130,12 @@ class NeighborLoader(_OnOurEngine, pyg.NeighborLoader):
         kind, nodes, mask_ids = node_inputs(_edges_of(data, neighbor_sampler), input_nodes)
         if input_time is not None:
             input_time = per_input(as_times(input_time, "input_time"), "input_time", len(nodes))
-        own = {"seed": seed, "num_threads": num_threads, "prefetch": prefetch, "distributed": distributed}
+        own: dict[str, Any] = {
+            "seed": seed,
+            "num_threads": num_threads,
+            "prefetch": prefetch,
+            "distributed": distributed,
+        }
         own |= {"num_neighbors": num_neighbors, "time_attr": time_attr, "neighbor_sampler": neighbor_sampler}
         self._build(
             len(nodes),
@@ -199,7 +204,12 @@ class LinkNeighborLoader(_OnOurEngine, pyg.LinkNeighborLoader):
             edge_label_time = per_input(as_times(edge_label_time, "edge_label_time"), "edge_label_time", count)
         edge_label = None if edge_label is None else per_input(edge_label, "edge_label", count)
         input_id = None if input_id is None else per_input(input_id, "input_id", count)
-        own = {"seed": seed, "num_threads": num_threads, "prefetch": prefetch, "distributed": distributed}
+        own: dict[str, Any] = {
+            "seed": seed,
+            "num_threads": num_threads,
+            "prefetch": prefetch,
+            "distributed": distributed,
+        }
         own |= {"num_neighbors": num_neighbors, "time_attr": time_attr, "neighbor_sampler": neighbor_sampler}
         own |= {"edge_label": edge_label, "edge_label_time": edge_label_time, "input_id": input_id}
         self._build(

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -184,7 +184,7 @@ class Passes(Loader[Maker]):
 class _Listening:
     """Stands in for a sampler, since trainers name the epoch to samplers alone."""
 
-    def __init__(self, sampler: Any, passes: Passes) -> None:
+    def __init__(self, sampler: Collection[int], passes: Passes) -> None:
         self.sampler, self._passes = sampler, passes
 
     def __iter__(self) -> Iterator[int]:

@@ -146,7 +146,7 @@ class _Pool:
                 )
             self.running = pointers(weights if self.by_time is None else weights[self.by_time.indices])
 
-    def draw(self, size: int, time: Tensor | None, generator: Generator) -> Tensor:
+    def draw(self, size: int, time: Tensor | None, generator: Generator | None) -> Tensor:
         """Where no node exists yet, this gives the earliest, as PyG does."""
         reach: Any = self.count
         if self.by_time is not None and time is not None:

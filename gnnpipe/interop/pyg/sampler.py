@@ -1,7 +1,7 @@
 """Our sampling behind PyG's sampler interface, which its loaders, stores and Lightning modules are built on."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Generator, Tensor
@@ -21,10 +21,10 @@ from gnnpipe.interop.pyg.subgraphs import CPU, IndexedGraph, Rule, Subgraph
 from gnnpipe.sampling.arguments import as_fanout, check_flag
 from gnnpipe.tensors.inputs import check_range
 
-Fanouts = Sequence[int] | Mapping[tuple[str, ...], Sequence[int]] | NumNeighbors
+Fanouts: TypeAlias = Sequence[int] | Mapping[tuple[str, ...], Sequence[int]] | NumNeighbors
 SubgraphType = Literal["directional", "bidirectional", "induced"]
 TemporalStrategy = Literal["uniform", "last"]
-Output = SamplerOutput | HeteroSamplerOutput
+Output: TypeAlias = SamplerOutput | HeteroSamplerOutput
 
 
 class NeighborSampler(BaseSampler):
