@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from gnnpipe.batching.graphs import Batch, batch, pack_edges
+from gnnpipe.batching.joining import join_fields, join_weights, pointers_of
 from gnnpipe.columns import Column, Ragged, Rows, as_column, is_dense
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroGraph
 from gnnpipe.interop.parts import check_pointers, graph_of_edges, pack_typed
 from gnnpipe.interop.pyg.stores import PLAIN, count_nodes, label, read_edges, stores_of
-from gnnpipe.joining import join_fields, join_weights, pointers_of
 from gnnpipe.kernels.rows.ragged import row_of_entries
 from gnnpipe.sampling.stores import as_names
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values
