@@ -8,11 +8,12 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.aggregation import Reduce, aggregate
+from gnnpipe.casting import Castable
 from gnnpipe.columns import is_dense, split_rows, take_rows
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.packing import take_parts
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
-from gnnpipe.record import Record, map_tensors
+from gnnpipe.record import map_tensors
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
@@ -34,7 +35,7 @@ class Parts(NamedTuple):
     num_nodes: Sequence[int]  # by type
 
 
-class Pack(Record, Generic[One]):
+class Pack(Castable, Generic[One]):
     """A sequence of graphs in one block-diagonal graph. A subclass only gives names to its types and relations."""
 
     _sizes: Tensor  # [num_types + num_relations, num_graphs] int64: each graph's nodes, then its edges

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gnnpipe.columns import Rows, moved_sparse
 from gnnpipe.fields import Fields
+from gnnpipe.tensors.lazy import announce
 from gnnpipe.tensors.writes import write_count
 from gnnpipe.topology import Topology
 
@@ -81,7 +82,7 @@ class Record:
             with torch.inference_mode(False):
                 return self._lend(name, make)
         value = make(self)
-        return vars(self).setdefault("_loans", {}).setdefault(name, (value, _writes(value)))[0]
+        return announce(self, name, vars(self).setdefault("_loans", {}).setdefault(name, (value, _writes(value)))[0])
 
     def _lent(self, name: str) -> Any:
         return self._loans[name][0] if self._loans is not None and name in self._loans else None

@@ -23,7 +23,7 @@ Value = TypeVar("Value")
 def adapt(graph: AnyGraph) -> "Adapter":
     if is_store(graph):
         return (TypedStored if isinstance(getattr(graph, "num_nodes", None), Mapping) else Stored)(graph)
-    return (Typed if isinstance(graph, HeteroGraph) else Adapter)(graph)
+    return Typed(graph) if isinstance(graph, HeteroGraph) else Adapter(graph)
 
 
 def label(name: str, key: Key) -> str:

@@ -112,10 +112,6 @@ class Loader(Generic[Item]):
         """
         return [self.make_batch(index, generator) for index in indexes]
 
-    def lazy_parts(self, batch: Item) -> object:
-        """Those whose lazy attributes workers compute ahead, once the loop has been seen to read them."""
-        return batch
-
     def feature_bytes(self, batch: Item) -> int:
         """Roughly how large a batch is, where that should limit prefetching."""
         return 0
@@ -260,7 +256,9 @@ class Loader(Generic[Item]):
                 batches = [send(batch, early) for batch in make()]
                 if late is None:  # a move drops what is derived
                     for batch in batches:
-                        self._reads.prepare(self.lazy_parts(batch))
+                        self._reads.prepare(batch)
+                    for batch in batches[:1]:  # small batches come in runs, and one speaks for the others
+                        self._reads.listen(batch)
                 if adapts and batches:
                     ahead = min(depth, max(_BYTES_AHEAD // (self.feature_bytes(batches[0]) * len(batches) + 1), 2))
                 return batches[::-1], None if stream is None else stream.record_event()

@@ -1,6 +1,6 @@
 """Batches of whole graphs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, overload, runtime_checkable
 
 import numpy as np
@@ -12,8 +12,6 @@ from gnnpipe.batching.collation import collate
 from gnnpipe.batching.graphs import Batch
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
-from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.rows.batches import take_batches
 from gnnpipe.loading.adapter import adapt
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
@@ -22,7 +20,6 @@ from gnnpipe.pack import Pack
 from gnnpipe.sparse import is_sparse
 from gnnpipe.tensors.inputs import as_int
 from gnnpipe.tensors.mapping import Array
-from gnnpipe.topology import Topology
 
 _BYTES_PER_GATHER = 1 << 23  # smaller batches are gathered several at a time
 
@@ -46,6 +43,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         max_nodes, max_edges: budgets: each batch takes graphs until the next would bring it past one of them.
         transform: called on each whole batch, before it is moved; the loader yields what it returns.
         index: a name in each batch's `gdata`, which then holds every graph's position in `graphs`.
+        ragged: as in `batch`.
         shuffle, drop_last, seed, num_threads, prefetch, device, distributed: as in `Loader`.
 
     >>> paths = [Graph.from_edges(range(n - 1), range(1, n)) for n in (2, 3, 4)]
@@ -62,6 +60,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         max_edges: int | None = None,
         transform: Callable[[Any], Any] | None = None,
         index: str | None = None,
+        ragged: Collection[str] = (),
         shuffle: bool = False,
         drop_last: bool = False,
         seed: int | None = None,
@@ -77,7 +76,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         if index is not None and not isinstance(index, str):
             raise TypeError(f"index must be a name for gdata, such as 'index', not {index!r:.100}")
         self.graphs: Any = graphs
-        self.transform, self.index = transform, index
+        self.transform, self.index, self.ragged = transform, index, ragged
         budgets = {"nodes": max_nodes, "edges": max_edges}
         self._budgets = {
             what: min(as_int(most, f"max_{what}", 1), 2**62) for what, most in budgets.items() if most is not None
@@ -93,7 +92,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
             device=device,
             distributed=distributed,
         )
-        self._samples = self.graphs  # what the present pass reads
+        self._samples: Any = self.graphs  # what the present pass reads
         self._sizes: dict[str, Array] = {}
         self._usual: dict[int, Array] = {}  # by the number of ranks
         self._measure()
@@ -128,7 +127,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         is_list = isinstance(samples, (list, tuple))
         if is_list and reads_ahead and samples and _are_single_graphs(samples):
             with torch.inference_mode(False), torch.enable_grad():
-                samples = collate(samples)
+                samples = collate(samples, self.ragged)
         is_packed = isinstance(samples, Pack)
         tensors = tensors_in(samples) if is_packed or (is_list and self.num_threads) else []
         self.reads_from(tensors)
@@ -182,14 +181,13 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         samples = self._samples
         if isinstance(samples, Pack):
             return self._finished(samples[index], index)
-        if getattr(samples, "__getitems__", None):
-            return self._finished(collate(samples.__getitems__(index.tolist())), index)
-        return self._finished(collate([samples[i] for i in index.tolist()]), index)
+        fetch = getattr(samples, "__getitems__", None) or (lambda ids: [samples[i] for i in ids])
+        return self._finished(collate(fetch(index.tolist()), self.ragged), index)
 
     def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[Any]:
-        if len(indexes) == 1 or not isinstance(self._samples, Batch):
+        if len(indexes) == 1:
             return super().make_batches(indexes, generator)
-        return map(self._finished, _take_batches(self._samples, indexes), indexes)
+        return map(self._finished, self._samples.take_batches(indexes), indexes)
 
     def _finished(self, batch: Any, index: Tensor) -> Any:
         if self.index is not None:
@@ -202,29 +200,6 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
             for pack in packs:
                 pack.gdata[self.index] = index.to(pack.device)
         return batch if self.transform is None else self.transform(batch)
-
-
-def _take_batches(pack: Batch, indexes: list[Tensor]) -> Iterator[Batch]:
-    """`pack[index]` for each of them."""
-    whole, weight = pack.topology, pack.edge_weight
-    fields = compiled(take_batches)(
-        whole.indptr,
-        whole.indices,
-        whole.edge_ids,
-        pack.node_ptr,
-        pack.edge_ptr,
-        torch.cat(indexes).to(pack.device),
-        [index.shape[0] for index in indexes],
-        [*pack.ndata.values()],
-        [*pack.edata.values(), *([] if weight is None else [weight])],
-        [*pack.gdata.values()],
-    )
-    for indptr, indices, node_ptr, edge_ptr, *others in zip(*fields, strict=True):
-        rest = iter(others)
-        topology = Topology(indptr, indices, None if whole.edge_ids is None else next(rest), indptr.shape[0] - 1)
-        ndata, edata = dict(zip(pack.ndata, rest, strict=False)), dict(zip(pack.edata, rest, strict=False))
-        own_weight = None if weight is None else next(rest)
-        yield Batch(topology, own_weight, node_ptr, edge_ptr, ndata, edata, dict(zip(pack.gdata, rest, strict=True)))
 
 
 def _are_single_graphs(samples: Sequence[Any]) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import torch
 from torch import Generator, Tensor
@@ -14,7 +14,8 @@ from gnnpipe.loading.adapter import AnyGraph, label
 from gnnpipe.loading.features import Data, Features
 from gnnpipe.loading.sampled import Fanouts, Inputs, Sampled, Source, SourceLoader
 from gnnpipe.loading.transfer import Device
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_tensor, check_range
+from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Window
+from gnnpipe.tensors.inputs import as_ids, as_tensor, check_range
 from gnnpipe.tensors.mapping import Array
 
 Layer = TypeVar("Layer")
@@ -71,14 +72,14 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         x: Data = None,
         y: Data = None,
         edge_x: Data = None,
-        seed_time: Data = None,
-        seed_weight: Data = None,
+        seed_time: ArrayOrName | ByType | None = None,
+        seed_weight: ArrayOrName | ByType | None = None,
         replace: bool = False,
-        prob: Data = None,
-        edge_dir: Literal["in", "out"] = "in",
-        edge_time: Data = None,
-        node_time: Data = None,
-        window: ArrayLike | None = None,
+        prob: ArrayOrName | ByRelation | None = None,
+        edge_dir: EdgeDir = "in",
+        edge_time: ArrayOrName | ByRelation | None = None,
+        node_time: ArrayOrName | ByType | None = None,
+        window: Window | None = None,
         recent: bool = False,
         ties: bool = False,
         batch_size: int = 1024,
@@ -134,14 +135,13 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
     def begin_pass(self) -> None:
         super().begin_pass()
         self._read_per_seed()
-        if self.source.options.keys() & {"prob", "edge_time", "node_time"}:
-            self.source.try_out(self.seed_time is not None)
 
     def _read_per_seed(self) -> None:
         self._times = self._per_seed(self.seed_time, "seed_time", self.source.times_of)
         for times in self._times.values():
             if isinstance(times, Features):  # so that the clock refuses dates beside numbers
-                self.source.clock.read(times.tensors[0] if times.tensors else 0, "seed_time")
+                for tensor in times.tensors:
+                    self.source.clock.read(tensor, "seed_time")
         self._weights = self._per_seed(self.seed_weight, "seed_weight", self._as_weights)
 
     def _per_seed(self, given: Any, name: str, read: Callable[[Any, str, int], Any]) -> dict[Any, Any]:

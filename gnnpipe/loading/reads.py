@@ -1,30 +1,40 @@
 """Learns which lazy attributes a loop reads from its batches, so that workers can compute just those ahead."""
 
-from collections.abc import Hashable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from gnnpipe.record import Record
 from gnnpipe.tensors.lazy import listeners
-from gnnpipe.topology import Topology
+
+# The way from a batch to an attribute. A step is whether it takes an attribute rather than an item, and its name.
+Path = tuple[tuple[bool, Any], ...]
 
 
 class Reads:
-    """What was read at one place in a batch, such as `blocks[1]`, and at the places below it."""
-
     def __init__(self) -> None:
-        self._names: dict[str, Reads] = {}
-        self._parts: dict[Hashable, Reads] = {}
+        self._paths: dict[Path, None] = {}  # in the order that they were first read
 
-    def prepare(self, value: Any) -> None:
-        """Computes on `value` what was read from those before it, and listens for more."""
-        if isinstance(value, (Record, Topology)):
-            for name, below in list(self._names.items()):  # the loop may add one meanwhile
-                below.prepare(getattr(value, name, None))
-            listeners[value] = self._note
-        elif isinstance(value, (list, tuple, dict)):
-            for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+    def listen(self, value: Any, path: Path = ()) -> None:
+        """Notes each lazy attribute that is computed from now on, on `value` or on a record within it."""
+        is_record = isinstance(value, Record)
+        if is_record:
+            listeners[value] = partial(self._note, path)
+            value = vars(value)
+        if isinstance(value, (list, tuple, dict)):
+            for key, part in list(value.items()) if isinstance(value, dict) else enumerate(value):
                 if isinstance(part, (Record, list, tuple, dict)):
-                    (self._parts.get(key) or self._parts.setdefault(key, Reads())).prepare(part)
+                    self.listen(part, (*path, (is_record, key)))
 
-    def _note(self, name: str, value: Any) -> None:
-        (self._names.get(name) or self._names.setdefault(name, Reads())).prepare(value)
+    def _note(self, path: Path, name: str, value: Any) -> None:
+        path = (*path, (True, name))
+        self._paths[path] = None
+        self.listen(value, path)
+
+    def prepare(self, batch: object) -> None:
+        """Computes on `batch` what was noted on others."""
+        for path in list(self._paths):  # the loop may add one meanwhile
+            value: Any = batch
+            with suppress(AttributeError, LookupError, TypeError):  # batches need not be alike
+                for is_attribute, key in path:
+                    value = getattr(value, key) if is_attribute else value[key]

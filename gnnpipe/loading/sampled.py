@@ -15,12 +15,12 @@ from gnnpipe.loading.engine import Item, Loader
 from gnnpipe.loading.features import Data, Features, Fetched
 from gnnpipe.loading.transfer import Device, as_device, is_gpu, tensors_in
 from gnnpipe.record import Record, map_tensors
-from gnnpipe.sampling.arguments import as_fanouts
+from gnnpipe.sampling.arguments import Options, TypedFanouts, as_fanouts
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.neighbors import sample_batches
 from gnnpipe.tensors.inputs import as_tensor
 from gnnpipe.tensors.mapping import Array
-from gnnpipe.tensors.times import Clock, widen
+from gnnpipe.tensors.times import Clock, as_array, as_nanoseconds, widen
 
 Self = TypeVar("Self", bound="Sampled")
 Sampler = Callable[..., Sequence[Block] | Sequence[HeteroBlock]]
@@ -31,7 +31,7 @@ class HasSampler(Protocol):
     def sample(self) -> Sampler: ...
 
 
-Fanouts = Sequence[int | Mapping[Any, int]] | Tensor | Array | Sampler | HasSampler
+Fanouts = TypedFanouts | Tensor | Array | Sampler | HasSampler
 
 _PER_EDGE_OR_NODE = ("prob", "edge_time", "node_time")
 _NODES_PER_PASS = 2**18  # batches are sampled together while they can reach no more nodes than this
@@ -73,9 +73,7 @@ class Source:
         self.fanouts: Any = fanouts
         self.sampler: Sampler | None = getattr(fanouts, "sample", fanouts if callable(fanouts) else None)
         # A sampler or store is given only what differs from the defaults.
-        self.given = {name: value for name, value in options.items() if value is not None and value is not False}
-        if isinstance(options.get("edge_dir"), str) and options["edge_dir"] == "in":
-            del self.given["edge_dir"]
+        self.given: dict[str, Any] = Options(**options).given()
         if self.sampler is None and None in adapter.num_nodes:
             self.fanouts = as_fanouts(fanouts, bool(options.get("replace")))
         self.asks_once = adapter.sends_features and self.sampler is None
@@ -88,6 +86,7 @@ class Source:
     def look_up(self) -> None:
         """Reads every argument again. Tensors and most arrays are used in place, and need it only by name."""
         self.clock = Clock(self.graph.device)
+        self._names_times = self._sends_dates = False
         self._converted: list[tuple[Array, Array]] = []
         self.options = self.given | {
             name: self._in_place(self.given[name], name) for name in _PER_EDGE_OR_NODE if name in self.given
@@ -108,8 +107,7 @@ class Source:
         if isinstance(value, Mapping):
             return {key: self._in_place(item, f"{name}[{key!r}]") for key, item in value.items()}
         is_prob = name.startswith("prob")
-        if isinstance(value, str) and not (is_prob or self.graph.is_local):
-            self.clock.read(0, name)  # a store's times count as numbers
+        self._names_times |= isinstance(value, str) and not is_prob
         if value is None or isinstance(value, str):
             return value
         tensor = as_tensor(value, name, self.graph.device, exact=True) if is_prob else self.clock.read(value, name)
@@ -131,6 +129,9 @@ class Source:
         times = self._in_place(given, name)
         if not isinstance(times, Tensor) or times.shape not in ((), (count,)):
             raise ValueError(f"{name} has shape {list(np.shape(given))}, but needs one time for each of {count} items")
+        if self._names_times and not (self.graph.is_local or isinstance(given, Tensor)):
+            # Only the store can tell whether its own times may be compared with dates.
+            self._sends_dates = as_nanoseconds(as_array(given, name), name) is not None
         widen(times.view(-1) if times.dim() == 0 else times, name, times.dtype)
         return times.expand(count)
 
@@ -148,17 +149,31 @@ class Source:
             if (times in named[key] if isinstance(times, str) else times is not None)
         }
 
-    def try_out(self, is_temporal: bool) -> None:
+    def try_out(self, is_temporal: bool, **options: Any) -> None:
         """Samples no seeds, which checks the options now and builds any index before threads compete to."""
         graph = self.graph
         if graph.is_local and self.sampler is None:
             nothing = dict.fromkeys(graph.num_nodes, torch.empty(0, dtype=torch.int64, device=graph.device))
-            times = {"seed_time": graph.outward(nothing)} if is_temporal else {}
-            sample_blocks(graph.given, graph.outward(nothing), self.fanouts, **self.options, **times)
+            options |= {"seed_time": graph.outward(nothing)} if is_temporal else {}
+            sample_blocks(graph.given, graph.outward(nothing), self.fanouts, **self.options | options)
+
+    def refresh_indexes(self) -> None:
+        """A sampler only spot-checks a long tensor that it has seen, but compares a copy with its index in full."""
+        counts = {"edge_time": self.graph.num_edges, "node_time": self.graph.num_nodes}
+        copies = {
+            name: self.graph.outward(dict.fromkeys(counts[name]) | map_tensors(times, torch.clone))
+            for name, times in self.times.items()
+            if times
+        }
+        if copies:
+            self.try_out(True, **copies)
 
     def load(self, seeds: Mapping[Any, Tensor], generator: Generator, **extra: Any) -> Inputs:
         """The blocks of `seeds`, with their data. `extra` holds the options that change with the batch."""
-        graph, options = self.graph, self.options | extra | {"generator": generator}
+        graph = self.graph
+        options: dict[str, Any] = self.options | extra | {"generator": generator}
+        if self._sends_dates:
+            options["seed_time"] = map_tensors(extra["seed_time"], _as_dates)
         x = y = None
         if self.sampler is not None:
             blocks = self.sampler(graph.outward(seeds), **options)
@@ -211,6 +226,10 @@ class Source:
         return self.graph.edge_ids(block, self.options.get("edge_dir", "in"))
 
 
+def _as_dates(nanoseconds: Tensor) -> Any:
+    return nanoseconds.numpy().view("datetime64[ns]")
+
+
 class SourceLoader(Loader[Item]):
     """A loader of batches with `x` and `edge_x`. A subclass sets `source` before its first pass."""
 
@@ -219,6 +238,7 @@ class SourceLoader(Loader[Item]):
     def begin_pass(self) -> None:
         source = self.source
         source.look_up()
+        source.refresh_indexes()
         source.pinned = is_gpu(self.device)
         self.home, self.collective = source.graph.device, source.graph.collective
         self.reads_from(source.tensors())
@@ -227,9 +247,6 @@ class SourceLoader(Loader[Item]):
         if self.num_threads == 0 and self.source.is_outdated():
             self.begin_pass()
         return super().make_batches(indexes, generator)
-
-    def lazy_parts(self, batch: Any) -> object:
-        return batch.blocks
 
     def feature_bytes(self, batch: Any) -> int:
         return sum(rows.nbytes for rows in tensors_in([batch.x, batch.edge_x]))

@@ -1,7 +1,7 @@
 """Moves batches to the device that trains."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar, cast
@@ -43,16 +43,16 @@ def send(batch: Item, device: torch.device | None) -> Item:
         return batch
     if not is_gpu(device):
         return cast(Item, batch.to(device) if isinstance(batch, Record) else map_tensors(batch, lambda t: t.to(device)))
-    by_dtype: defaultdict[torch.dtype, dict[int, Tensor]] = defaultdict(dict)
+    by_dtype: defaultdict[torch.dtype, dict[Hashable, Tensor]] = defaultdict(dict)
 
     def note(tensor: Tensor) -> Tensor:
         is_plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.requires_grad
         if is_plain and tensor.numel() > 0 and not tensor.is_pinned():
-            by_dtype[tensor.dtype][id(tensor)] = tensor
+            by_dtype[tensor.dtype][_place_of(tensor)] = tensor
         return tensor
 
     batch = map_tensors(batch, note)
-    arrived: dict[int, Tensor] = {}
+    arrived: dict[Hashable, Tensor] = {}
     for dtype, tensors in by_dtype.items():
         sizes = [tensor.numel() for tensor in tensors.values()]
         joined = torch.cat([tensor.reshape(-1) for tensor in tensors.values()], out=pinned_empty([sum(sizes)], dtype))
@@ -61,9 +61,17 @@ def send(batch: Item, device: torch.device | None) -> Item:
         arrived |= {key: piece.view(tensors[key].shape).data for key, piece in zip(tensors, pieces, strict=True)}
 
     def move(tensor: Tensor) -> Tensor:
-        return arrived[id(tensor)] if id(tensor) in arrived else tensor.to(device, non_blocking=True)
+        piece = None if tensor.requires_grad else arrived.get(_place_of(tensor))
+        return tensor.to(device, non_blocking=True) if piece is None else piece
 
     return cast(Item, map_tensors(batch, move))
+
+
+def _place_of(tensor: Tensor) -> Hashable:
+    """Equal for tensors that are the same memory, such as one block's sources and the next one's destinations."""
+    if tensor.layout != torch.strided:
+        return None
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 class SideStreams:

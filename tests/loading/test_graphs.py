@@ -87,6 +87,25 @@ def test_transform_gets_whole_batches_with_their_positions():
     assert all("place" not in graph.gdata for graph in members)
 
 
+def test_strings_and_sparse_features_stay_with_their_graphs():
+    members = paths([2, 3, 4])
+    for graph in members:
+        graph.gdata["name"], graph.ndata["x"] = f"path {graph.num_nodes}", torch.eye(4)[: graph.num_nodes].to_sparse()
+    for batch in GraphLoader(members, batch_size=2, shuffle=True, device="cpu"):
+        sizes = batch.node_ptr.diff().tolist()
+        assert batch.gdata["name"].tolist() == [f"path {size}" for size in sizes]
+        assert batch.ndata["x"].to_dense().equal(torch.cat([torch.eye(4)[:size] for size in sizes]))
+
+
+@pytest.mark.parametrize("num_threads", [None, 0])
+def test_ragged_graph_data(num_threads):
+    members = paths([2, 3, 4])
+    for graph in members:
+        graph.gdata["tags"] = torch.arange(graph.num_nodes)
+    batches = GraphLoader(members, batch_size=2, ragged=["tags"], num_threads=num_threads)
+    assert [[len(row) for row in batch.gdata["tags"]] for batch in batches] == [[2, 3], [4]]
+
+
 def test_trained_data_are_read_afresh():
     members, x = paths([2, 2]), torch.zeros(2, requires_grad=True)
     for graph in members:

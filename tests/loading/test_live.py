@@ -93,7 +93,7 @@ def test_nothing_is_sampled_ahead_of_prob(make):
         values[step], values[step + 1] = 0, 1
 
 
-@pytest.mark.parametrize("dtype", [">i4", "datetime64[us]", "datetime64[D]"])
+@pytest.mark.parametrize("dtype", ["int64", ">i4", "datetime64[ns]", "datetime64[us]", "datetime64[D]"])
 def test_times_are_read_as_they_are(dtype):
     edge_time, seed_time = np.arange(6).astype(dtype), np.full(3, 6).astype(dtype)
     options = {"edge_time": edge_time, "seed_time": seed_time, "batch_size": 1}
@@ -108,6 +108,16 @@ def test_times_are_read_as_they_are(dtype):
         edge_time[step] += 10
         seed_time[2] += 1
     assert counts == [5, 4, 2]
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_one_quiet_write_among_many_times_shows_in_the_next_pass(named):
+    graph = star(200_000)
+    graph.edata["t"] = times = torch.full([200_000], 9)
+    loader = NodeLoader(graph, [0], [-1], edge_time="t" if named else times, seed_time=5)
+    assert [mb.blocks[0].num_edges for mb in loader] == [0]
+    times.numpy()[1] = 0
+    assert [mb.blocks[0].edge_ids.tolist() for mb in loader] == [[1]]
 
 
 def loaders(**options):

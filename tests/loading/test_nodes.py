@@ -344,5 +344,23 @@ def test_a_typed_store_names_the_type_that_lacks_a_feature():
 
 
 def test_dates_are_not_compared_with_a_stores_numbers():
+    graph, day = star(3), np.datetime64("2024-01-02")
+    graph.edata["number"], graph.edata["date"] = [0, 1, 2], day + np.arange(-1, 2)
     with pytest.raises(TypeError, match="seed_time holds dates"):
-        NodeLoader(Store(random_graph()), [3], [2], edge_time="e", seed_time=np.datetime64(70, "s"))
+        list(NodeLoader(Store(graph), [0], [-1], edge_time="number", seed_time=day))
+    (mb,) = NodeLoader(Store(graph), [0], [-1], edge_time="date", seed_time=day)
+    assert mb.blocks[0].edge_ids.tolist() == [0]
+
+
+@pytest.mark.parametrize("wrap", [lambda graph: graph, Store], ids=["local", "stored"])
+def test_window_and_names_reach_the_sampler(wrap):
+    graph, start = star(3), np.datetime64("2024-01-01")
+    graph.edata["t"], graph.edata["w"] = [1, 5, 9], [1.0, 0.0, 1.0]
+    graph.edata["date"] = start + np.array([1, 5, 9])
+    for options, edges in (
+        ({"edge_time": "t", "seed_time": 10, "window": 6}, [1, 2]),
+        ({"edge_time": "date", "seed_time": [start + 10], "window": np.timedelta64(6, "D")}, [1, 2]),
+        ({"prob": "w"}, [0, 2]),
+    ):
+        (mb,) = NodeLoader(wrap(graph), [0], [3], **options)
+        assert mb.blocks[0].edge_ids.tolist() == edges

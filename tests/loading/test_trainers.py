@@ -1,13 +1,19 @@
-"""The loaders under Lightning's Trainer, on the real package."""
+"""The loaders under Lightning's Trainer, Fabric and Accelerate, on the real packages."""
+
+import sys
 
 import pytest
+import torch
 
 pytest.importorskip("lightning")
 
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from tests.loading.common import contents
-from tests.loading.trainers import LOADERS, Recorder, trainer
+import gnnpipe
+from benchmarks.stores import torchrun
+from gnnpipe.loading.transfer import tensors_in
+from tests.loading.common import BUYS, contents, paths, random_graph, shop
+from tests.loading.trainers import LOADERS, Recorder, items, trainer, under_accelerate, under_fabric
 
 # Lightning's remarks on how these tests are set up, and its use of what torch has deprecated.
 pytestmark = pytest.mark.filterwarnings(
@@ -49,3 +55,58 @@ def test_resumes_exactly(kind, when, tmp_path):
         resumed = Recorder()
         trainer(max_epochs=4).fit(resumed, make(), *validation, ckpt_path=tmp_path / f"step={step}.ckpt")
         assert resumed.batches == whole.batches[step:]
+
+
+@pytest.mark.parametrize("kind", ["nodes", "typed"])
+def test_log_weighs_a_batch_by_its_items(kind):
+    class Logging(Recorder):
+        def validation_step(self, batch):
+            self.log("mean", torch.tensor(items(batch)).float().mean())
+
+    assert trainer().validate(Logging(), LOADERS[kind](), verbose=False) == [{"mean": pytest.approx(4.5)}]
+
+
+def loaders_with_floats():
+    graph, typed, members = random_graph(), shop(), paths([2, 3])
+    for each in (graph, typed[BUYS], *members):
+        each.weight, each.edata["f"] = torch.rand(each.num_edges, requires_grad=True), torch.rand(each.num_edges)
+    return [
+        gnnpipe.NodeLoader(graph, range(9), [2, 2], x="x", edge_x="f", seed=0),
+        gnnpipe.NodeLoader(typed, {"item": range(4)}, [2], x="x", seed=0),
+        gnnpipe.LinkLoader(graph, graph.edge_index[:, :9], [2], x="x", seed=0),
+        gnnpipe.GraphLoader(members),
+        gnnpipe.GraphLoader([(member, torch.ones(1)) for member in members]),
+        gnnpipe.GraphLoader([typed, typed]),
+    ]
+
+
+@pytest.mark.parametrize(("precision", "dtype"), [("64-true", torch.float64), ("bf16-true", torch.bfloat16)])
+def test_precision_plugins_cast_every_float_and_nothing_else(precision, dtype):
+    plugin = trainer(precision=precision).precision_plugin
+    for (batch,) in loaders_with_floats()[3:]:
+        before, after = tensors_in(batch), tensors_in(plugin.convert_input(batch))
+        assert torch.float32 in {tensor.dtype for tensor in tensors_in(batch)}
+        assert any(tensor.requires_grad for tensor in after)
+        for old, new in zip(before, after, strict=True):
+            expected = old.to(dtype) if old.is_floating_point() and old.numel() else old
+            assert new.numel() == 0 or (new.dtype == expected.dtype and new.equal(expected))
+
+
+def test_trainers_move_every_tensor():
+    operations = pytest.importorskip("accelerate.utils.operations")
+    for (batch,) in loaders_with_floats():
+        for move in (Recorder().transfer_batch_to_device, operations.send_to_device):
+            assert all(tensor.is_meta for tensor in tensors_in(move(batch, torch.device("meta"), 0)))
+
+
+@pytest.mark.parametrize("run", [under_fabric, under_accelerate])
+def test_fabric_and_accelerate_on_one_rank(run):
+    pytest.importorskip("accelerate")
+    for make in LOADERS.values():
+        run(make(), 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_every_trainer_on_two_ranks():
+    pytest.importorskip("accelerate")
+    assert torchrun(2, "-m", "tests.loading.trainers").count("checked") == 2

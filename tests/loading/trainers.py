@@ -93,7 +93,7 @@ def by_hand(loader, world_size, model, backward):
 
 
 def under_fabric(loader, world_size):
-    fabric = lightning.Fabric("cpu", "ddp" if world_size > 1 else "auto", world_size)
+    fabric = lightning.Fabric(accelerator="cpu", strategy="ddp" if world_size > 1 else "auto", devices=world_size)
     fabric.launch()
     by_hand(loader, world_size, fabric.setup(Recorder()), fabric.backward)
 
