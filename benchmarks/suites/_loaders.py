@@ -1,4 +1,8 @@
-"""Every library's loader, over the same items. A call is one epoch, and returns its counts of work."""
+"""Every library's loader, over the same items. A call is whole epochs, and returns its counts of work.
+
+Each loop reads what a model does: features, labels and structure. Ours reads `edge_index`, which a PyG layer needs;
+the peers' batches arrive in the form that their own layers take.
+"""
 
 import gc
 import multiprocessing
@@ -18,6 +22,7 @@ from benchmarks.suite import Job, held
 from benchmarks.suites._samplers import arrays, csc, dgl_graph
 
 FEATURES, CLASSES = 100, 40
+FEWEST_BATCHES = 30  # in a call, so that starting threads and filling their queue do not decide
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class Epoch:
 @held
 def node_data(graph: str) -> tuple[Tensor, Tensor]:
     """Features and labels. Those of a large graph are one mapped file, which all contenders share."""
-    nodes, rng = graphs.STAND_INS[graph].nodes, np.random.default_rng(0)
+    nodes, rng = len(arrays(graph, "int32")[0]) - 1, np.random.default_rng(0)
     labels = torch.from_numpy(rng.integers(CLASSES, size=nodes))
     if nodes < 1_000_000:
         return torch.from_numpy(rng.random((nodes, FEATURES), np.float32)), labels
@@ -51,8 +56,9 @@ def epoch_job(loader: Iterable[Any], step: Callable[[Any], dict[str, int]]) -> J
     def call(_: None) -> Counter[str]:
         total: Counter[str] = Counter()
         others = set(multiprocessing.active_children())
-        for batch in kept[0]:
-            total.update(step(batch))
+        while total["batches"] < FEWEST_BATCHES:
+            for batch in kept[0]:
+                total.update(step(batch), batches=1)
         workers.update(set(multiprocessing.active_children()) - others)
         return total
 
@@ -83,8 +89,13 @@ def our_node_loader(epoch: Epoch, **options: Any) -> Any:
     return gnnpipe.NodeLoader(csc(epoch.graph), epoch.items(len(x)), epoch.fanouts, **options)
 
 
+def read_blocks(mb: Any) -> dict[str, int]:
+    edges = sum(block.edge_index.shape[1] for block in mb.blocks)
+    return {"rows": len(mb.x), "items": len(mb.y), "edges": edges}
+
+
 def our_nodes(epoch: Epoch, **options: Any) -> Job:
-    return epoch_job(our_node_loader(epoch, **options), lambda mb: {"rows": len(mb.x), "items": len(mb.y)})
+    return epoch_job(our_node_loader(epoch, **options), read_blocks)
 
 
 def dgl_node_loader(epoch: Epoch, workers: int) -> Any:
@@ -156,7 +167,7 @@ def our_links(epoch: Epoch) -> Job:
     edges, x = two_way_edges(epoch.graph), node_data(epoch.graph)[0]
     graph, pairs = gnnpipe.Graph.from_edges(*edges, len(x)), edges[:, epoch.items(edges.shape[1])]
     loader = gnnpipe.LinkLoader(graph, pairs, epoch.fanouts, x=x, batch_size=epoch.batch_size, shuffle=True)
-    return epoch_job(loader, lambda mb: {"rows": len(mb.x), "items": len(mb.y)})
+    return epoch_job(loader, read_blocks)
 
 
 def dgl_links(epoch: Epoch, workers: int) -> Job:
@@ -227,15 +238,15 @@ def molecules(folder: str) -> Any:
     return packed
 
 
-def graph_counts(x: Tensor, edges: int, y: Tensor) -> dict[str, int]:
-    return {"nodes": len(x), "edges": edges, "graphs": len(y)}
+def graph_counts(per_node: Tensor, edges: int, y: Tensor) -> dict[str, int]:
+    return {"nodes": len(per_node), "edges": edges, "graphs": len(y)}
 
 
 def our_graphs(folder: str, batch_size: int) -> Job:
     import gnnpipe
 
     loader = gnnpipe.GraphLoader(molecules(folder), batch_size=batch_size, shuffle=True)
-    return epoch_job(loader, lambda b: graph_counts(b.ndata["x"], b.num_edges, b.gdata["y"]))
+    return epoch_job(loader, lambda b: graph_counts(b.graph_index, b.edge_index.shape[1], b.gdata["y"]))
 
 
 @held
@@ -269,7 +280,7 @@ def pyg_graphs(folder: str, batch_size: int, workers: int) -> Job:
     from torch_geometric.loader import DataLoader
 
     loader = DataLoader(pyg_molecules(folder), batch_size=batch_size, **with_workers(workers))
-    return epoch_job(loader, lambda b: graph_counts(b.x, b.edge_index.shape[1], b.y))
+    return epoch_job(loader, lambda b: graph_counts(b.batch, b.edge_index.shape[1], b.y))
 
 
 # Training

@@ -30,6 +30,7 @@ def case(kind: str, epoch: Epoch, ours: Callable[..., Job], others: list[Contend
         data=epoch.graph,
         threads=CORES,
         tolerance=0.05,
+        available=graphs.available(epoch.graph),
         **options,
     )
 
@@ -56,19 +57,22 @@ APART = [
 ]
 
 CASES = [
-    case("NodeLoader", Epoch("arxiv", 8, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
+    case("NodeLoader", Epoch("arxiv", 30, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
     case("NodeLoader", Epoch("arxiv", 128, 32, [10, 10]), loaders.our_nodes, NODE_PEERS, target=2),
     case("NodeLoader", Epoch("arxiv", 56, 32, USUAL), loaders.our_nodes, NODE_PEERS, target=2),
-    case("LinkLoader", Epoch("arxiv", 8, 512, [10, 10]), loaders.our_links, LINK_PEERS, target=3),
+    case("LinkLoader", Epoch("arxiv", 30, 512, [10, 10]), loaders.our_links, LINK_PEERS, target=3),
     case(
         "GraphSAGE training",
-        Epoch("arxiv", 4, 1024, USUAL),
+        Epoch("arxiv", 30, 256, USUAL),
         loaders.our_training,
         [*peer("DGL", loaders.dgl_training, "dgl"), *APART],
         target=2,
         figures=[milliseconds(part.name) for part in APART],
     ),
-    case("NodeLoader", Epoch("products", 4, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=4),
+    # The other peers would take minutes here.
+    case("NodeLoader", Epoch("products", 30, 1024, USUAL), loaders.our_nodes, NODE_PEERS[:1], target=5),
+    case("NodeLoader", Epoch("cora", 40, 64, [25, 10]), loaders.our_nodes, NODE_PEERS, target=2),
+    case("NodeLoader", Epoch("slashdot", 30, 1024, USUAL), loaders.our_nodes, NODE_PEERS, target=2),
     *(
         Case(
             f"GraphLoader, {name}, batches of {size}",
