@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnnpipe import Batch, Graph, batch
+from gnnpipe import Batch, Graph, batch, sample_blocks
 from gnnpipe.transforms import add_reverse_edges, add_self_loops, merge_parallel_edges, relabel
 from tests.graphs import contents, graphs
 
@@ -16,19 +16,48 @@ def rows(g):
     return list(zip(*g.edge_index.tolist(), g.weight.tolist(), g.edata["e"].tolist(), strict=True))
 
 
-@given(graphs())
-def test_reverse_edges(device, g):
-    g = g.to(device)
-    listed, seen, missing = Counter(row[:2] for row in rows(g)), Counter(), []
-    for u, v, *data in rows(g):
-        seen[u, v] += 1
-        if seen[u, v] > listed[v, u]:
+def lacking(edges, key):
+    """The mirrors of the edges that are left over when those of equal `key` pair off in order."""
+    listed, seen, missing = Counter(map(key, edges)), Counter(), []
+    for u, v, *data in edges:
+        seen[key((u, v, *data))] += 1
+        if seen[key((u, v, *data))] > listed[key((v, u, *data))]:
             missing.append((v, u, *data))
+    return missing
+
+
+@given(graphs(), st.booleans())
+def test_reverse_edges(device, g, is_coarse):
+    g = g.to(device)
+    if is_coarse:  # so that opposite edges often agree
+        g.edata["e"], g.weight = g.edata["e"] % 2, g.weight.gt(1).float()
     both = add_reverse_edges(g)
-    assert rows(both) == rows(g) + missing
+    assert rows(both) == rows(g) + lacking(rows(g), repr)
     assert contents(add_reverse_edges(both)) == contents(both)
+    assert rows(add_reverse_edges(g, compare_data=False)) == rows(g) + lacking(rows(g), lambda row: row[:2])
     mirrored = [(v, u, *data) for u, v, *data in rows(g) if u != v]
     assert rows(add_reverse_edges(g, only_missing=False)) == rows(g) + mirrored
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_reply_does_not_stand_in_for_a_mirror(count):
+    g = add_reverse_edges(Graph.from_edges([0, 1][:count], [1, 0][:count], edata={"t": [10, 20][:count]}))
+    assert sample_blocks(g, [0], [-1], edge_time=g.edata["t"], seed_time=[15])[0].num_edges == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "added"),
+    [
+        (torch.tensor([torch.nan, 0.0, -0.0, torch.nan]), 0),
+        (torch.tensor([torch.nan, 1.0, 0.0, 1.0], dtype=torch.float16), 2),
+        (torch.tensor([2**60, 5, 5, 2**60 + 1]), 2),
+        (torch.tensor([1j, 2j, 2j, 1 + 1j]), 2),
+        (torch.tensor([True, False, False, True]), 0),
+        (torch.zeros(4, 0), 0),
+    ],
+)
+def test_mirrors_are_told_by_exact_values_in_any_order(values, added):
+    assert add_reverse_edges(Graph.from_edges([0, 0, 1, 1], [1, 1, 0, 0], edata={"e": values})).num_edges == 4 + added
 
 
 @given(graphs())
@@ -37,6 +66,7 @@ def test_self_loops(device, g):
     bare = [v for v in range(g.num_nodes) if (v, v) not in [row[:2] for row in rows(g)]]
     assert rows(add_self_loops(g)) == rows(g) + [(v, v, 1, [0, 0]) for v in bare]
     assert rows(add_self_loops(g, 0.5, {"e": [7, 8]})) == rows(g) + [(v, v, 0.5, [7, 8]) for v in bare]
+    assert rows(add_self_loops(g, only_missing=False)) == rows(g) + [(v, v, 1, [0, 0]) for v in range(g.num_nodes)]
 
 
 @given(graphs(weighted=True), st.sampled_from(["first", "sum", "mean", "min", "max"]))
@@ -48,6 +78,23 @@ def test_merging(device, g, reduce):
     merged = rows(merge_parallel_edges(g.to(device), reduce, {"e": reduce}))
     assert [row[:2] for row in merged] == list(groups)
     np.testing.assert_allclose([[weight, *data] for _, _, weight, data in merged], expected, atol=1e-5)
+
+
+def test_edges_that_differ_in_what_is_apart_are_not_merged():
+    g = Graph.from_edges([0, 0, 1, 0], [1, 1, 0, 1], weight=[1.0, 2.0, 4.0, 8.0], edata={"e": [9, 5, 9, 9]})
+    assert rows(merge_parallel_edges(g, edata={"e": "apart"})) == [(0, 1, 9, 9), (0, 1, 2, 5), (1, 0, 4, 9)]
+
+
+@pytest.mark.parametrize("transform", [add_reverse_edges, add_self_loops, merge_parallel_edges])
+def test_global_modes_change_nothing(transform):
+    half = torch.tensor([1, 2, 3], dtype=torch.float16)
+    g = Graph.from_edges([0, 0, 1], [1, 1, 0], weight=half, edata={"e": half[:, None]})
+    for given_graph in (g, batch([g, g])):
+        with torch.autocast("cpu"):
+            under_autocast = transform(given_graph)
+        with torch.device("meta"):
+            under_default_device = transform(given_graph)
+        assert contents(under_autocast) == contents(under_default_device) == contents(transform(given_graph))
 
 
 def test_merging_defaults():

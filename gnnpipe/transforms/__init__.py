@@ -1,0 +1,6 @@
+"""Prepares a graph. Each transform returns a new graph that shares what it leaves alone; a batch stays one."""
+
+from gnnpipe.transforms.edges import add_reverse_edges, add_self_loops, merge_parallel_edges
+from gnnpipe.transforms.ids import relabel
+
+__all__ = ["add_reverse_edges", "add_self_loops", "merge_parallel_edges", "relabel"]
