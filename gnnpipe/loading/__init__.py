@@ -3,19 +3,32 @@
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.graphs import GraphLoader
 from gnnpipe.loading.inference import infer_layerwise
-from gnnpipe.loading.links.loader import LinkBatch, LinkLoader
-from gnnpipe.loading.links.splitting import split_edges
+from gnnpipe.loading.links import (
+    EdgeSplit,
+    FlatPairs,
+    LinkBatch,
+    LinkLoader,
+    PlainLinkBatch,
+    TypedLinkBatch,
+    rank_links,
+    split_edges,
+)
 from gnnpipe.loading.nodes import MiniBatch, NodeLoader, PlainMiniBatch, TypedMiniBatch
 
 __all__ = [
+    "EdgeSplit",
+    "FlatPairs",
     "GraphLoader",
     "LinkBatch",
     "LinkLoader",
     "Loader",
     "MiniBatch",
     "NodeLoader",
+    "PlainLinkBatch",
     "PlainMiniBatch",
+    "TypedLinkBatch",
     "TypedMiniBatch",
     "infer_layerwise",
+    "rank_links",
     "split_edges",
 ]

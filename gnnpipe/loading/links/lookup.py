@@ -1,183 +1,175 @@
-"""The edges between pairs of nodes, in a graph, a heterogeneous graph or a store."""
+"""The edges between pairs of nodes, in a graph, a heterogeneous graph, a store or a list."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from itertools import accumulate
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from gnnpipe.hetero import HeteroGraph, Relation
-from gnnpipe.hetero.names import by_relation, find_relation
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.pairs import edges_between
-from gnnpipe.kernels.rows.ragged import value_range
+from gnnpipe.kernels.rows.ragged import concatenate_ranges, row_of_entries, value_range
+from gnnpipe.loading.links.schema import Links, Schema
 from gnnpipe.sampling.arguments import whole_topology
-from gnnpipe.sampling.stores import is_store, list_edges
+from gnnpipe.sampling.stores import list_edges, store_blocks
 from gnnpipe.topology import Topology
 
-Ends = tuple[Any, Any]  # the node types of sources and of destinations
-PLAIN: Ends = (None, None)
+Hits = tuple[Tensor, Tensor]  # for each edge that was found: the row of its pair, and its number
+Search = Callable[[Tensor, Tensor], Hits]  # every edge `src[i] -> dst[i]`
 
-_MAX_SEARCHES = 4  # more relations than this between two types are merged, and searched as one
-_COLLECTIVE_REQUESTS = 8  # enough for over 20,000 tries per negative
-
-
-class Links(NamedTuple):
-    """Pairs of nodes, which need not be edges. All tensors are [num_links], and the ids are int64."""
-
-    src: Tensor
-    dst: Tensor
-    relation: Tensor | None = None  # on a HeteroGraph, a place in its `relations`
-    time: Tensor | None = None
-    ends: Ends = PLAIN
-
-    def take(self, rows: Tensor | slice) -> "Links":
-        relation, time = (None if part is None else part[rows] for part in (self.relation, self.time))
-        return Links(self.src[rows], self.dst[rows], relation, time, self.ends)
-
-    def turned(self) -> "Links":
-        return self._replace(src=self.dst, dst=self.src, ends=self.ends[::-1])
-
-    def joined(self, other: "Links") -> "Links":
-        src, dst, relation, time = (
-            None if a is None or b is None else torch.cat([a, b]) for a, b in zip(self[:4], other[:4], strict=True)
-        )
-        return self._replace(src=src, dst=dst, relation=relation, time=time)  # type: ignore[arg-type]
+_MAX_SEARCHES = 4  # more relations than this between two types are searched as one
+_COLLECTIVE_REQUESTS = 8
 
 
-class EdgeLookup:
-    """Answers by *edge numbers*: the edge ids of all relations, laid end to end.
+class Found(NamedTuple):
+    """Edges that give links away. All tensors are [num_found]."""
 
-    `edge_time` is a tensor, or a dict by relation. `reverse` maps a relation to those that mirror it; by
-    default any relation with its node types swapped is taken to. `ends` are the types that will be asked about.
-    """
+    rows: Tensor  # of the links
+    numbers: Tensor
+    is_copy: Tensor  # in the link's own relation and direction
 
-    def __init__(self, graph: Any, edge_time: Any = None, reverse: Any = None, ends: Iterable[Ends] = ()) -> None:
-        self.graph, self.edge_time, self._requests = graph, edge_time, 0
-        self.relations: list[Relation] = list(graph.relations) if isinstance(graph, HeteroGraph) else []
-        if not self.relations:
-            if reverse is not None:
-                raise ValueError("reverse names relations, so it needs a HeteroGraph; leave it out")
-            if not is_store(graph):
-                whole_topology(graph)  # validated now, not by several threads later
-            return
-        self.bounds = [0, *accumulate(graph.num_edges.values())]
-        self.ptr = torch.tensor(self.bounds, device=graph.device)
-        self.parts = {pair: self._parts(pair) for given in ends for pair in (given, given[::-1])}
-        self.mirrors = self._mirrors({} if reverse is None else reverse)
-        if edge_time is not None:
-            # An edge without a time is there at all times.
-            like = next(iter(edge_time.values()))
-            ever = -torch.inf if like.is_floating_point() else torch.iinfo(like.dtype).min
-            self.edge_time = torch.cat(
-                [edge_time.get(key, like.new_full((), ever)).expand(count) for key, count in graph.num_edges.items()]
-            )
-            self.is_timed = torch.tensor([key in edge_time for key in self.relations], device=graph.device)
+    def where(self, mask: Tensor) -> "Found":
+        places = mask.nonzero().view(-1)
+        return self._make(part.index_select(0, places) for part in self)
 
-    def _parts(self, ends: Ends) -> list[tuple[Topology, int]]:
-        """Topologies that hold all edges between two types, each with what turns its ids into edge numbers."""
-        parts = [
-            (self.graph[relation].topology, first)
-            for relation, first in zip(self.relations, self.bounds, strict=False)
-            if relation[::2] == ends
-        ]
-        if len(parts) <= _MAX_SEARCHES:
-            return parts
-        src, dst = torch.cat([topology.edge_index() for topology, _ in parts], 1)
-        numbers = torch.cat([torch.arange(first, first + part.num_edges, device=src.device) for part, first in parts])
-        merged = Topology.from_edges(src, dst, parts[0][0].num_src, parts[0][0].num_dst)
-        return [(Topology(merged.indptr, merged.indices, merged.by_position(numbers), merged.num_src), 0)]
 
-    def _mirrors(self, reverse: Any) -> Tensor:
-        """[relations, relations]: whether the second, if its types fit, may hold the reverses of the first."""
-        mirrors = torch.ones(len(self.relations), len(self.relations), dtype=torch.bool, device=self.ptr.device)
-        for relation, others in by_relation(reverse, self.relations, "reverse").items():
-            row = mirrors[self.relations.index(relation)].fill_(False)
-            row[self.relations.index(relation)] = True
-            for other in others if isinstance(others, list) else [others]:
-                other = find_relation(other, self.relations, f"reverse[{relation}]")
-                if other[::2] != relation[::-2]:
-                    raise ValueError(f"reverse[{relation}] names {other}, whose node types are not its own, swapped")
-                row[self.relations.index(other)] = True
-        return mirrors
+class Lookup:
+    """Finds what gives a link away: its copies, and its edges either way in every relation that mirrors its own."""
 
-    def find(self, links: Links) -> tuple[Tensor, Tensor]:
-        """Every edge `src -> dst`, of any relation: the row of its link, and its number."""
-        if self.relations:
-            found = [(links.src[:0], links.src[:0])]
-            for topology, first in self.parts[links.ends]:
-                row, edge_ids = _search(topology, links.src, links.dst)
-                found.append((row, edge_ids + first))
-            return torch.cat([row for row, _ in found]), torch.cat([numbers for _, numbers in found])
-        if not is_store(self.graph):
-            return _search(whole_topology(self.graph), links.src, links.dst)
-        self._requests += 1
-        if hasattr(self.graph, "edges_between"):
-            rows, numbers = self.graph.edges_between(links.src, links.dst)
-            return rows, numbers
-        # A store without a search of its own can still list a node's edges.
-        nodes, dst = links.dst.unique(return_inverse=True)
-        block = list_edges(self.graph, nodes)
-        src, row = block.edge_index
-        num_src = value_range(torch.cat([block.src_nodes, links.src]))[1] + 1
-        listed = Topology.from_edges(block.src_nodes[src], row, num_src, len(nodes))
-        rows, places = _search(listed, links.src, dst)
-        return rows, block.edge_ids[places]
+    def __init__(self, schema: Schema, search: Search, relation_of: Callable[[Tensor], Tensor] | None = None) -> None:
+        self.schema, self.search, self.relation_of = schema, search, relation_of or schema.edges.run_of
 
-    @contextmanager
-    def in_step(self) -> Iterator[None]:
-        """Makes a collective store see one number of requests on every rank, however many the body needs."""
-        first = self._requests
-        yield
-        if getattr(self.graph, "collective", False):
-            if self._requests > first + _COLLECTIVE_REQUESTS:
-                raise ValueError("the store's graph is too dense to draw negatives in step; pass your own as negatives")
-            nothing = torch.empty(0, dtype=torch.int64)
-            while self._requests < first + _COLLECTIVE_REQUESTS:
-                self.find(Links(nothing, nothing))
-
-    def relation_of(self, numbers: Tensor) -> Tensor:
-        return torch.searchsorted(self.ptr, numbers, right=True) - 1
-
-    def are_edges(self, links: Links) -> Tensor:
-        """[num_links] bool: whether each is an edge of its relation, and one by its time if it has a time."""
-        rows, numbers = self.find(links)
-        if links.relation is not None:
-            own = self.relation_of(numbers) == links.relation[rows]
-            rows, numbers = rows[own], numbers[own]
-        if links.time is not None and self.edge_time is not None:
-            rows = rows[self.edge_time[numbers] <= links.time[rows]]
-        return torch.zeros_like(links.src, dtype=torch.bool).index_fill_(0, rows, True)
-
-    def giveaways(self, links: Links, ties: bool = False) -> Tensor:
-        """The numbers of the edges that would give `links` away: they, their copies and their reverses.
-
-        Of edges with a time, the cutoff hides all but the past, and those at the link's own time under `ties`.
-        """
-        if links.relation is None:
-            rows, numbers = self.find(links.joined(links.turned()))
-            rows = rows % max(len(links.src), 1)
+    def between(self, links: Links, turned: Tensor | None = None) -> Found:
+        """If `turned` is given, only those rows are searched backwards too."""
+        count, back = len(links.src), links if turned is None else links.take(turned)
+        rows, numbers = self.search(torch.cat([links.src, back.dst]), torch.cat([links.dst, back.src]))
+        is_forward = rows < count
+        if turned is None:
+            rows = rows % max(count, 1)
         else:
-            (rows, numbers), (back_rows, back) = self.find(links), self.find(links.turned())
-            own = self.relation_of(numbers) == links.relation[rows]
-            mirrored = self.mirrors[links.relation[back_rows], self.relation_of(back)]
-            rows, numbers = torch.cat([rows[own], back_rows[mirrored]]), torch.cat([numbers[own], back[mirrored]])
-        if links.time is None or self.edge_time is None:
-            return numbers
-        shows = (self.edge_time[numbers] == links.time[rows]) & ties
-        return numbers[shows | ~self.is_timed[self.relation_of(numbers)] if self.relations else shows]
-
-    def as_exclude(self, numbers: Tensor) -> Tensor | Mapping[Relation, Tensor]:
-        """Edge numbers as the `exclude` of a sampler."""
-        if not self.relations:
-            return numbers
-        numbers = numbers.unique()
-        relation = self.relation_of(numbers)
-        parts = (numbers - self.ptr[relation]).split(relation.bincount(minlength=len(self.relations)).tolist())
-        return {key: edge_ids for key, edge_ids in zip(self.relations, parts, strict=True) if edge_ids.shape[0]}
+            rows = torch.cat([torch.arange(count, device=rows.device), turned])[rows]
+        if links.relation is None:
+            return Found(rows, numbers, is_forward)
+        own, other = links.relation[rows], self.relation_of(numbers)
+        return Found(rows, numbers, is_forward & (own == other)).where(self.schema.mirrors[own, other])
 
 
-def _search(topology: Topology, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor]:
-    return compiled(edges_between)(topology.indptr, topology.indices, topology.edge_ids, src, dst)
+def graph_lookup(schema: Schema, relations: Collection[Any]) -> Lookup:
+    """For links of `relations`."""
+    graph, nodes = schema.graph, schema.nodes
+    if not schema.is_typed:
+        return Lookup(schema, (_plain_search if graph.is_local else _store_search)(graph.given))
+    by_ends: dict[tuple[str, str], list[Relation]] = {}
+    for relation in schema.with_mirrors(relations):
+        by_ends.setdefault(relation[::2], []).append(relation)
+    searches = _typed_searches if graph.is_local else _typed_store_searches
+    parts = {ends: searches(graph.given, schema, group) for ends, group in by_ends.items()}
+
+    def search(src: Tensor, dst: Tensor) -> Hits:
+        hits = [(src[:0], src[:0])]
+        for (src_type, dst_type), own in parts.items():
+            src_ids, dst_ids = src - nodes.first[src_type], dst - nodes.first[dst_type]
+            fits = (src_ids >= 0) & (src_ids < nodes.count[src_type])
+            asked = (fits & (dst_ids >= 0) & (dst_ids < nodes.count[dst_type])).nonzero().view(-1)
+            for find, first_edge in own if len(asked) else ():
+                rows, edge_ids = find(src_ids[asked], dst_ids[asked])
+                hits.append((asked[rows], edge_ids + first_edge))
+        return torch.cat([rows for rows, _ in hits]), torch.cat([numbers for _, numbers in hits])
+
+    return Lookup(schema, search)
+
+
+def list_lookup(links: Links, schema: Schema) -> Lookup:
+    """Among `links`, whose numbers are their rows. Its memory does not grow with the nodes."""
+    width = schema.nodes.total
+    if width > 2**31:
+        raise ValueError("negatives are drawn among at most 2**31 nodes; pass your own as negatives")
+    keys, order = links.src.add(links.dst, alpha=width).sort()
+    keys = torch.cat([keys, keys.new_full([1], 2**62)])
+
+    def search(src: Tensor, dst: Tensor) -> Hits:
+        wanted = src.add(dst, alpha=width)
+        first = torch.searchsorted(keys, wanted)
+        rows = (keys.index_select(0, first) == wanted).nonzero().view(-1)
+        if len(rows) == 0:
+            return rows, rows
+        ptr, places = concatenate_ranges(first[rows], torch.searchsorted(keys, wanted[rows], right=True) - first[rows])
+        return rows[row_of_entries(ptr, len(places))], order[places]
+
+    return Lookup(schema, search, None if links.relation is None else links.relation.__getitem__)
+
+
+def _graph_search(topology: Topology) -> Search:
+    return partial(compiled(edges_between), topology.indptr, topology.indices, topology.edge_ids)
+
+
+def _plain_search(graph: Any) -> Search:
+    return _graph_search(whole_topology(graph))
+
+
+def _typed_searches(graph: HeteroGraph, schema: Schema, relations: list[Relation]) -> list[tuple[Search, int]]:
+    """For relations between the same two types: searches, each with what turns its ids into edge numbers."""
+    parts = [(graph[relation].topology, schema.edges.first[relation]) for relation in relations]
+    if len(parts) <= _MAX_SEARCHES:
+        return [(_graph_search(topology), first) for topology, first in parts]
+    src, dst = torch.cat([topology.edge_index() for topology, _ in parts], 1)
+    numbers = torch.cat([torch.arange(first, first + part.num_edges, device=src.device) for part, first in parts])
+    merged = Topology.from_edges(src, dst, parts[0][0].num_src, parts[0][0].num_dst)
+    return [(_graph_search(Topology(merged.indptr, merged.indices, merged.by_position(numbers), merged.num_src)), 0)]
+
+
+def _store_search(store: Any) -> Search:
+    """A store without a search of its own can still list a node's edges."""
+
+    def by_listing(src: Tensor, dst: Tensor) -> Hits:
+        nodes, place = dst.unique(return_inverse=True)
+        block = list_edges(store, nodes)
+        return _among(block.src_nodes[block.edge_index[0]], block.edge_index[1], block.edge_ids, src, place)
+
+    return getattr(store, "edges_between", by_listing)
+
+
+def _typed_store_searches(store: Any, schema: Schema, relations: list[Relation]) -> list[tuple[Search, int]]:
+    first, (src_type, _, dst_type) = schema.edges.first, relations[0]
+
+    def by_asking(src: Tensor, dst: Tensor) -> Hits:
+        hits = store.edges_between(src, dst, relations=relations)
+        return torch.cat([hits[key][0] for key in relations]), torch.cat(
+            [hits[key][1] + first[key] for key in relations]
+        )
+
+    def by_listing(src: Tensor, dst: Tensor) -> Hits:
+        nodes, place = dst.unique(return_inverse=True)
+        (block,) = store_blocks(store, {dst_type: nodes}, [-1])
+        column, row = torch.cat([block[key].edge_index for key in relations], 1)
+        numbers = torch.cat([block[key].edge_ids + first[key] for key in relations])
+        return _among(block.src_nodes[src_type][column], row, numbers, src, place)
+
+    return [(by_asking if hasattr(store, "edges_between") else by_listing, 0)]
+
+
+def _among(listed_src: Tensor, listed_row: Tensor, numbers: Tensor, src: Tensor, row: Tensor) -> Hits:
+    num_src = value_range(torch.cat([listed_src, src]))[1] + 1
+    rows, places = _graph_search(Topology.from_edges(listed_src, listed_row, num_src, value_range(row)[1] + 1))(
+        src, row
+    )
+    return rows, numbers[places]
+
+
+@contextmanager
+def in_step(lookup: Lookup) -> Iterator[Lookup]:
+    """A lookup that shows a collective store one number of requests on every rank, however many the body needs."""
+    left = _COLLECTIVE_REQUESTS
+
+    def search(src: Tensor, dst: Tensor) -> Hits:
+        nonlocal left
+        if (left := left - 1) < 0:
+            raise ValueError("the store's graph is too dense to draw negatives in step; pass your own as negatives")
+        return lookup.search(src, dst)
+
+    yield Lookup(lookup.schema, search)
+    for _ in range(left):
+        lookup.search(lookup.schema.edges.ptr[:0], lookup.schema.edges.ptr[:0])

@@ -1,166 +1,142 @@
-"""Draws pairs of nodes that are not linked."""
+"""Draws pairs of nodes that are free, each from a random stream of its own.
 
-from collections.abc import Callable
-from typing import Any
+A negative is a function of its stream and of what is free, and of nothing else. So it is the same at any batch size
+and on any rank, and no other pair, earlier or later, has a say in it.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, row_of_entries
-from gnnpipe.loading.links.lookup import EdgeLookup, Links
+from gnnpipe.kernels.rows.ragged import concatenate_ranges, row_of_entries
+from gnnpipe.loading.links.pool import NodePool
+from gnnpipe.loading.links.schema import Links
 
-CORRUPTIONS = ("dst", "src", "both")
+Corruption = Literal["dst", "src", "both"]
 
-_MAX_TRIES = 2**21  # candidates held at once
-
-
-class Nodes:
-    """The nodes of one type that a negative may use: with times, those that a link's cutoff lets it see."""
-
-    def __init__(self, count: int, time: Tensor | None = None, ties: bool = False) -> None:
-        self.count, self.ties = count, ties
-        self.by_time = None if time is None else time.sort(stable=True)
-
-    def available(self, links: Links) -> Tensor:
-        """[num_links]: how many each link can choose from."""
-        if self.by_time is None or links.time is None:
-            return torch.full_like(links.src, self.count)
-        return torch.searchsorted(self.by_time[0], links.time.contiguous(), right=self.ties)
-
-    def at(self, ranks: Tensor) -> Tensor:
-        return ranks if self.by_time is None else self.by_time[1][ranks]
+_SIDES = {"src": (0,), "dst": (1,), "both": (0, 1)}
+_MAX_CANDIDATES = 2**20  # held at once
+_ROUNDS = (1, 4, 16, 64, 256, 1024, 4096)  # tries per negative
+_STEP = 0x9E3779B97F4A7C15 - 2**64  # from one number of a stream to the next, as in SplitMix64
+_LISTED, _SECOND_CHANCE, _STREAM = 2**14, 2**15, 2**16  # places in a stream, after the tries, and its length
+_FACTORS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85, 0x27BB2EE687B0B0FD)  # odd and unrelated
 
 
-class Negatives:
-    """Uniform, independent draws among the non-edges that keep one end of a positive, or among all.
+def streams_of(targets: Links, positions: Tensor, count: int, salt: int) -> Tensor:
+    """[num_targets * count]: a stream for each negative, from its target and that one's place in the user's list."""
+    keys = torch.full_like(positions, salt)
+    for part, factor in zip((positions, *targets[:3]), _FACTORS, strict=True):
+        if part is not None:
+            keys.add_(part, alpha=factor)
+    starts = torch.arange(0, count * _STREAM, _STREAM, device=keys.device)
+    return _mixed(keys)[:, None].add(starts, alpha=_STEP).view(-1)
 
-    No negative is a self loop, an edge of the graph or one of the `known` links. Nor is it the reverse
-    of a known link that the graph lacks, as the graph cannot tell that such a link goes one way only.
-    Edges and links with a time count from that time on.
-    """
 
-    def __init__(self, lookup: EdgeLookup, known: Links, sources: Nodes, destinations: Nodes) -> None:
-        self.lookup, self.sources, self.destinations = lookup, sources, destinations
-        if sources.count * destinations.count * max(len(lookup.relations), 1) >= 2**62:
-            raise ValueError("negatives can be drawn among fewer than 2**62 pairs only; pass your own as negatives")
-        keys, self.since = self._keys(known), None
-        if known.time is None:
-            self.keys = keys.sort().values
-        else:
-            time, by_time = known.time.sort()
-            self.keys, order = keys[by_time].sort(stable=True)
-            self.since = time[order]  # the earliest copy of a link comes first
+def _mixed(keys: Tensor) -> Tensor:
+    """SplitMix64's finaliser, in place. The masks make torch's signed shifts unsigned."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64)):
+        keys.bitwise_xor_((keys >> shift).bitwise_and_((1 << (64 - shift)) - 1)).mul_(factor)
+    return keys
 
-    def _keys(self, links: Links) -> Tensor:
-        row = links.dst if links.relation is None else links.dst.add(links.relation, alpha=self.destinations.count)
-        return links.src.add(row, alpha=self.sources.count)
 
-    def _are_known(self, links: Links) -> Tensor:
-        keys = self._keys(links)
-        if len(self.keys) == 0:
-            return torch.zeros_like(keys, dtype=torch.bool)
-        place = torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)
-        known = self.keys[place] == keys
-        return known if self.since is None or links.time is None else known & (self.since[place] <= links.time)
+def _uniform(streams: Tensor, places: Tensor) -> Tensor:
+    """[streams * places] float64 in [0, 1), from the high bits, which are the best mixed."""
+    bits = _mixed(streams[:, None].add(places, alpha=_STEP)).view(-1).bitwise_right_shift_(11)
+    return bits.double().mul_(2.0**-53).add_(0.5)
 
-    def are_free(self, links: Links) -> Tensor:
-        taken, asked, doubtful = self._are_known(links), links, links.src[:0]
-        if links.ends[0] == links.ends[1]:
-            taken |= links.src == links.dst
-            doubtful = self._are_known(links.turned()).nonzero().view(-1)
-            asked = links.joined(links.take(doubtful).turned())
-        is_edge, goes_one_way = self.lookup.are_edges(asked).split([len(taken), len(doubtful)])
-        taken |= is_edge
-        return ~taken.index_fill_(0, doubtful[~goes_one_way], True)
 
-    def draw(self, positives: Links, count: int, corrupt: str, generator: Generator | None) -> Links:
-        """`count` negatives for each positive in turn. Where its kept end has none, both ends are drawn."""
-        device = positives.src.device
-        owner = torch.arange(len(positives.src), device=device).repeat_interleave(count)
-        wanted = positives.take(owner)
-        with self.lookup.in_step():
-            src, dst = self._draw(wanted, corrupt, generator)
-            stuck = (src < 0).nonzero().view(-1)
-            if len(stuck) and corrupt != "both":
-                src[stuck], dst[stuck] = self._draw(wanted.take(stuck), "both", generator)
-                stuck = (src < 0).nonzero().view(-1)
+class Drawer:
+    """Independent draws between two node types, by the pools' weights, among the pairs that `are_free`."""
+
+    def __init__(
+        self,
+        pools: tuple[NodePool, NodePool],
+        first_nodes: tuple[int, int],
+        are_free: Callable[[Links], Tensor],
+        ties: bool,
+    ) -> None:
+        self.pools, self.first_nodes, self.are_free, self.ties = pools, first_nodes, are_free, ties
+
+    def draw(self, wanted: Links, streams: Tensor, corrupt: Corruption) -> Tensor:
+        """[2, num_wanted]: each link with new ends. Where its kept end has no free pair, both are drawn."""
+        ends = self._draw(wanted, streams, _SIDES[corrupt], 0)
+        stuck = (ends[0] < 0).nonzero().view(-1)
+        if len(stuck) and corrupt != "both":
+            ends[:, stuck] = self._draw(wanted.take(stuck), streams[stuck], _SIDES["both"], _SECOND_CHANCE)
+            stuck = (ends[0] < 0).nonzero().view(-1)
         if len(stuck):
-            pair = int(wanted.src[stuck[0]]), int(wanted.dst[stuck[0]])
+            pair = int(wanted.src[stuck[0]]) - self.first_nodes[0], int(wanted.dst[stuck[0]]) - self.first_nodes[1]
             raise ValueError(
-                f"there is no negative for the pair {pair}: every other pair of nodes is an edge or a target; "
-                "pass negatives=0, or your own negatives"
+                f"there is no negative for the pair {pair}: every pair that could be drawn is linked; pass your own "
+                "negatives or negatives=0, or on a HeteroGraph name the relations that mirror each other in reverse"
             )
-        return wanted._replace(src=src, dst=dst)
+        return ends
 
-    def _draw(self, wanted: Links, corrupt: str, generator: Generator | None) -> tuple[Tensor, Tensor]:
-        """Sources and destinations; the source is -1 where there is no choice."""
-        num_src = torch.ones_like(wanted.src) if corrupt == "dst" else self.sources.available(wanted)
-        num_dst = torch.ones_like(wanted.src) if corrupt == "src" else self.destinations.available(wanted)
+    def _draw(self, wanted: Links, streams: Tensor, sides: tuple[int, ...], place: int) -> Tensor:
+        """-1 where nothing is free. A row tries ever more often, until it is cheaper to list its choices."""
+        reach = {side: self.pools[side].reach(streams, wanted.time, self.ties) for side in sides}
+        size = reach[sides[0]] if len(sides) == 1 else reach[0] * reach[1]
+        ends, waiting, listed = streams.new_full([2, len(streams)], -1), size.nonzero().view(-1), place + _LISTED
+        for tries in _ROUNDS:
+            for rows in waiting.split(_MAX_CANDIDATES // tries) if len(waiting) else ():
+                owners = rows if tries == 1 else rows.repeat_interleave(tries)
+                places = torch.arange(place, place + 2 * tries, 2, device=rows.device)
+                nodes = {
+                    side: self.pools[side].draw(_uniform(streams[rows], places + side), reach[side][owners])
+                    for side in sides
+                }
+                tried = self._with_ends(wanted.take(owners), nodes)
+                found, first = self._allowed(tried, sides).view(-1, tries).max(1)
+                first += torch.arange(0, len(owners), tries, device=rows.device)
+                ends[:, rows] = torch.stack([tried.src[first], tried.dst[first]]).where(found, -1)
+            waiting, place = waiting[ends[0, waiting] < 0], place + 2 * tries
+            if len(waiting) == 0:
+                break
+            if tries >= 16:
+                is_small = size[waiting] <= min(16 * tries**2, 2**24)
+                few, waiting = waiting[is_small], waiting[~is_small]
+                if len(few):
+                    uniform = _uniform(streams[few], few.new_full([1], listed))
+                    ends[:, few] = self._draw_listed(wanted.take(few), uniform, {i: reach[i][few] for i in sides})
+        return ends
 
-        def candidates(rows: Tensor, choice: Tensor) -> Links:
-            links = wanted.take(rows)
-            if corrupt == "dst":
-                return links._replace(dst=self.destinations.at(choice))
-            if corrupt == "src":
-                return links._replace(src=self.sources.at(choice))
-            width = num_dst[rows]
-            return links._replace(src=self.sources.at(choice // width), dst=self.destinations.at(choice % width))
+    def _allowed(self, links: Links, sides: Iterable[int]) -> Tensor:
+        allowed = self.are_free(links)
+        for side in sides:
+            if self.pools[side].nodes is not None:
+                nodes = (links.src, links.dst)[side] - self.first_nodes[side]
+                self.pools[side].rule_out_changed(allowed, nodes, links.time, self.ties)
+        return allowed
 
-        def kinds(rows: Tensor) -> Tensor:
-            links = wanted.take(rows)
-            kept = {"dst": links.src, "src": links.dst, "both": torch.zeros_like(rows)}[corrupt]
-            parts = [part for part in (kept, links.relation, links.time) if part is not None]
-            kind = torch.zeros_like(rows)
-            for part in parts:
-                kind = kind.mul(len(rows)).add_(part.unique(return_inverse=True)[1]).unique(return_inverse=True)[1]
-            return kind
+    def _with_ends(self, links: Links, nodes: dict[int, Tensor]) -> Links:
+        src, dst = (nodes[i] + self.first_nodes[i] if i in nodes else own for i, own in enumerate(links[:2]))
+        return links._replace(src=src, dst=dst)
 
-        choice = draw_allowed(num_src * num_dst, lambda *tried: self.are_free(candidates(*tried)), kinds, generator)
-        rows = (choice >= 0).nonzero().view(-1)
-        drawn = candidates(rows, choice[rows])
-        return tuple(torch.full_like(choice, -1).scatter_(0, rows, end) for end in drawn[:2])  # type: ignore[return-value]
-
-
-def draw_allowed(
-    size: Tensor,
-    are_allowed: Callable[[Tensor, Tensor], Tensor],
-    kinds: Callable[[Tensor], Tensor],
-    generator: Generator | None,
-) -> Tensor:
-    """For each row, a uniform choice below `size[row]` that `are_allowed(rows, choices)`; -1 where none is.
-
-    `kinds(rows)` numbers rows from 0, alike where they have the same choices. Rows that miss try again,
-    more times each round, until that has cost as much as it does to list the choices of their kinds.
-    """
-    choice = torch.full_like(size, -1)
-    waiting, tries, spent = size.nonzero().view(-1), 1, 0
-    while len(waiting):
-        if tries > 4:
-            kind = kinds(waiting)
-            examples = waiting.new_zeros(int(kind.max()) + 1).scatter_reduce_(0, kind, waiting, "amax")
-            if spent >= size[examples].double().sum():
-                return choice.scatter_(0, waiting, _draw_listed(size, are_allowed, examples, kind, generator))
-        rows = waiting.repeat_interleave(max(min(tries, _MAX_TRIES // len(waiting)), 1))
-        tried = _below(size[rows], generator)
-        allowed = are_allowed(rows, tried).view(len(waiting), -1)
-        found, first = allowed.max(1, keepdim=True)
-        choice[waiting] = tried.view(len(waiting), -1).gather(1, first).where(found, -1).view(-1)
-        waiting, tries, spent = waiting[~found.view(-1)], tries * 4, spent + len(rows)
-    return choice
-
-
-def _draw_listed(
-    size: Tensor, are_allowed: Callable[..., Tensor], examples: Tensor, kind: Tensor, generator: Generator | None
-) -> Tensor:
-    ptr, choices = concatenate_ranges(torch.zeros_like(examples), size[examples])
-    rows = examples[row_of_entries(ptr, len(choices))]
-    pieces: Any = zip(rows.split(_MAX_TRIES), choices.split(_MAX_TRIES), strict=True)
-    allowed = torch.cat([are_allowed(*piece) for piece in pieces])
-    before = pointers(allowed.long())[ptr]  # [kinds + 1] pointers into the allowed choices
-    count = before.diff()[kind]
-    listed = torch.cat([choices[allowed], choices.new_full([1], -1)])
-    return listed[(before[kind] + _below(count.clamp_min(1), generator)).where(count > 0, -1)]
-
-
-def _below(bound: Tensor, generator: Generator | None) -> Tensor:
-    return torch.empty_like(bound).random_(generator=generator).remainder_(bound)
+    def _draw_listed(self, wanted: Links, uniform: Tensor, reach: dict[int, Tensor]) -> Tensor:
+        """Rows that have the same choices share one list of them."""
+        kind = torch.zeros_like(wanted.src)
+        for field, part in enumerate(wanted):
+            if part is not None and field not in reach:
+                kind = kind.mul(len(kind)).add_(part.unique(return_inverse=True)[1]).unique(return_inverse=True)[1]
+        members = kind.argsort().split(kind.bincount().tolist())
+        num_src, num_dst = (reach.get(side, torch.ones_like(kind)) for side in (0, 1))
+        ends, step = kind.new_full([2, len(kind)], -1), max(_MAX_CANDIDATES // int((num_src * num_dst).max()), 1)
+        for start in range(0, len(members), step):
+            examples = torch.stack([rows[0] for rows in members[start : start + step]])
+            ptr, choices = concatenate_ranges(torch.zeros_like(examples), (num_src * num_dst)[examples])
+            owners = examples[row_of_entries(ptr, len(choices))]
+            ranks = choices // num_dst[owners], choices % num_dst[owners]
+            listed = self._with_ends(wanted.take(owners), {side: self.pools[side].at(ranks[side]) for side in reach})
+            pieces = torch.arange(len(choices), device=ptr.device).split(_MAX_CANDIDATES)
+            mass = torch.cat([self._allowed(listed.take(piece), reach) for piece in pieces]).double()
+            for side in reach:
+                if (weights := self.pools[side].weights) is not None:
+                    mass *= weights[ranks[side]]
+            for rows, first, own in zip(members[start:], ptr.tolist(), mass.split(ptr.diff().tolist()), strict=False):
+                running = own.cumsum(0)
+                if running[-1] > 0:
+                    chosen = torch.searchsorted(running, (1 - uniform[rows]) * running[-1]) + first
+                    ends[:, rows] = torch.stack([listed.src[chosen], listed.dst[chosen]])
+        return ends

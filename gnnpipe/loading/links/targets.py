@@ -1,112 +1,126 @@
 """The pairs that a `LinkLoader` predicts, with what users give for each."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gnnpipe.hetero.names import by_relation
-from gnnpipe.loading.links.lookup import PLAIN, Ends, Links
-from gnnpipe.loading.source import Source
-from gnnpipe.tensors.inputs import ArrayLike, as_integers, as_tensor, check_range, check_rows
+from gnnpipe.loading.adapter import Adapter, label
+from gnnpipe.loading.links.columns import Column, look_up_names
+from gnnpipe.loading.links.lookup import graph_lookup
+from gnnpipe.loading.links.schema import Links, Runs, Schema, ends_of
+from gnnpipe.tensors.inputs import ArrayLike, as_integers, check_range
 
 
-@dataclass
 class Targets:
-    """All pairs between two node types. The loader counts them from `first` on."""
+    """The pairs of all relations, numbered end to end."""
 
-    links: Links
-    first: int
-    index: Tensor | None  # [num_links]: each one's position within its relation
-    labels: Tensor | None  # [num_links, ...]
-    negatives: Tensor | None  # [2, num_links, k], where they are not drawn for each batch
-    relations: list[int]  # those that the user named, rising
+    def __init__(self, schema: Schema, pairs: Any) -> None:
+        given = read_pairs(schema.graph, pairs, "pairs")
+        self.schema, self.links = schema, schema.links(given)
+        self.runs = Runs({key: own.shape[1] for key, own in given.items()}, schema.device)
+        self.lookup = graph_lookup(schema, given)
+        self._edge_ids: dict[Any, Tensor] = {}
 
-
-def read_targets(
-    source: Source, pairs: Any, y: Any = None, negatives: Any = None, seed_time: Any = None, label: str = "pairs"
-) -> list[Targets]:
-    """On a HeteroGraph, each argument that is not None is a dict by relation. Errors call `pairs` by `label`."""
-    given = {"pairs": pairs, "y": y, "negatives": negatives, "seed_time": seed_time}
-    if not source.is_typed:
-        if isinstance(pairs, Mapping):
-            raise TypeError(f"{label} is a dict, but the graph has no relations; pass a [2, num_pairs] tensor")
-        return [_read(source, PLAIN, label, "", **given)]
-    relations = list(source.graph.relations)
-    named = {name: by_relation(value, relations, name) for name, value in given.items() if value is not None}
-    for name, values in named.items():
-        if values.keys() != named["pairs"].keys():
+    def per_relation(self, given: Any, name: str) -> dict[Any, Any]:
+        keys, is_one = self.runs.count, isinstance(given, str)
+        values = dict.fromkeys(keys, given) if is_one else self.schema.graph.by_relation(given, name)
+        if values.keys() != keys.keys():
             raise ValueError(f"{name} has the relations {list(values)}, but needs those of pairs")
-    by_ends: dict[Ends, list[Targets]] = {}
-    for number, relation in enumerate(relations):
-        if relation in named["pairs"]:
-            own = dict.fromkeys(given) | {name: values[relation] for name, values in named.items()}
-            part = _read(source, relation[::2], label, f"[{relation}]", **own)
-            part.links = part.links._replace(relation=torch.full_like(part.links.src, number))
-            part.index = torch.arange(len(part.links.src), device=source.device)
-            part.relations = [number]
-            by_ends.setdefault(relation[::2], []).append(part)
-    groups, first = [], 0
-    for ends, parts in by_ends.items():
-        links = Links(*(_joined([part.links[field] for part in parts], "seed_time") for field in range(4)), ends)  # type: ignore[call-arg]
-        index, labels = _joined([part.index for part in parts], "pairs"), _joined([part.labels for part in parts], "y")
-        negatives = _joined([part.negatives for part in parts], "negatives", 1)
-        groups.append(Targets(links, first, index, labels, negatives, [part.relations[0] for part in parts]))
-        first += len(links.src)
-    return groups
+        return {key: values[key] for key in keys}
+
+    def column(self, given: Any, name: str, read: Callable[[Any, str, int], Tensor]) -> Column:
+        """From a value per pair, which `read(values, name, count)` converts, or from the name of edge data."""
+        graph, values = self.schema.graph, self.per_relation(given, name)
+        names = {key: value for key, value in values.items() if isinstance(value, str)}
+        found = look_up_names(graph, graph.outward(names), name, "edges") if names else {}
+        counts = self.runs.count | {key: self.schema.edges.count[key] for key in names}
+        values = {
+            key: value if isinstance(value, str) else read(value, label(name, key), counts[key])
+            for key, value in (values | found).items()
+        }
+        return Column(graph, values, {key: self._edges_of(key, name) for key in names})
+
+    def _edges_of(self, key: Any, name: str) -> Tensor:
+        """The id of the edge that each pair is. Parallel edges are told apart by the pairs' order alone."""
+        if key not in self._edge_ids:
+            count, first = self.runs.count[key], self.runs.first[key]
+            links = self.links.take(torch.arange(first, first + count, device=self.schema.device))
+            keys = links.src.add(links.dst, alpha=int(links.src.max()) + 1 if count else 0)
+            _, pair, copies = keys.unique(return_inverse=True, return_counts=True)
+            examples = torch.empty_like(copies).scatter_(0, pair, torch.arange(count, device=pair.device))
+            found = self.lookup.between(links.take(examples), turned=pair[:0])
+            found = found.where(found.is_copy)
+            edges, (numbers, order) = found.rows.bincount(minlength=len(copies)), found.numbers.sort()
+            if bool((edges == 1).all()):
+                numbers = torch.empty_like(edges).scatter_(0, found.rows, found.numbers)[pair]
+            elif not found.rows[order].equal(pair):
+                place = int((edges != 1)[pair].nonzero()[0])
+                raise ValueError(
+                    f"{label(name, key)} names edge data, but pair {place} is {int(edges[pair[place]])} edges of the "
+                    "graph; pass a value per pair, such as edata[name][split.test_ids]"
+                )
+            self._edge_ids[key] = numbers - self.schema.edges.first[key]
+        return self._edge_ids[key]
+
+    def own_negatives(self, given: Any) -> dict[Any, Tensor]:
+        """By relation, destinations [1, num_pairs, k] or pairs [2, num_pairs, k]."""
+        graph, checked = self.schema.graph, {}
+        for key, value in self.per_relation(given, "negatives").items():
+            name, count = label("negatives", key), self.runs.count[key]
+            negatives = as_integers(value, name, graph.device)
+            if negatives.shape[:-1] not in ((count,), (2, count)):
+                raise ValueError(
+                    f"{name} has shape {list(negatives.shape)}, but needs [{count}, k], destinations for each "
+                    f"pair's source, or [2, {count}, k]; put other negatives in pairs, with labels in y"
+                )
+            checked[key] = _checked(graph, negatives if negatives.dim() == 3 else negatives[None], key, name)
+        return checked
+
+    def with_own(self, targets: Links, items: Mapping[Any, Tensor], negatives: Mapping[Any, Tensor]) -> Links:
+        """The user's negatives for each of `targets` in turn, which are `items` of the relations' pairs."""
+        pairs, counts = {}, []
+        for key, ids in items.items():
+            own = negatives[key].index_select(1, ids)
+            if len(own) == 1:
+                src = self.links.src[ids + self.runs.first[key]] - self.schema.nodes.first[ends_of(key)[0]]
+                own = torch.cat([src[None, :, None].expand_as(own), own])
+            pairs[key] = own.flatten(1)
+            counts.append(torch.full_like(ids, own.shape[2]))
+        time = None if targets.time is None else targets.time.repeat_interleave(torch.cat(counts))
+        return self.schema.links(pairs)._replace(time=time)
 
 
-def _joined(parts: list[Any], name: str, dim: int = 0) -> Any:
-    if parts[0] is None:
-        return None
-    forms = {(part.dtype, part.shape[dim + 1 :]) for part in parts if part.shape[dim] > 0}
-    if len(forms) > 1:
-        raise ValueError(f"{name} must have one dtype and row shape for relations between the same types, not {forms}")
-    return torch.cat([part for part in parts if part.shape[dim] > 0] or parts[:1], dim)
-
-
-def _read(
-    source: Source, ends: Ends, label: str, key: str, pairs: Any, y: Any, negatives: Any, seed_time: Any
-) -> Targets:
-    both = as_integers(_stacked(pairs), label + key, source.device)
-    if both.dim() != 2 or len(both) != 2:
-        raise ValueError(
-            f"{label}{key} has shape {list(both.shape)}, but needs [2, num_pairs], sources above destinations; "
-            "transpose a list of pairs with .T"
-        )
-    src, dst = _checked(source, both, ends, label + key)
-    count = len(src)
-    time = None if seed_time is None else source.times_of(seed_time, f"seed_time{key}", count)
-    if y is not None:
-        check_rows(y := as_tensor(y, f"y{key}", source.device), f"y{key}", count, "pairs")
-    if negatives is not None:
-        negatives = as_integers(negatives, f"negatives{key}", source.device)
-        if negatives.shape[:-1] not in ((count,), (2, count)):
+def read_pairs(graph: Adapter, pairs: Any, name: str) -> dict[Any, Tensor]:
+    """Copies of [2, num_pairs] int64 by relation, in the graph's order."""
+    given, checked = graph.by_relation(pairs, name), {}
+    for key in filter(given.__contains__, graph.num_edges):
+        if isinstance(given[key], Mapping):
+            raise TypeError(f"{name} is a dict, but the graph has no relations; pass a [2, num_pairs] tensor")
+        both = as_integers(_stacked(given[key], graph.device), label(name, key), graph.device)
+        if both.dim() != 2 or len(both) != 2:
             raise ValueError(
-                f"negatives{key} has shape {list(negatives.shape)}, but needs [{count}, k], destinations for each "
-                f"pair's source, or [2, {count}, k]; put other negatives in pairs, with labels in y"
+                f"{label(name, key)} has shape {list(both.shape)}, but needs [2, num_pairs], sources above "
+                "destinations; transpose a list of pairs with .T"
             )
-        if negatives.dim() == 2:
-            negatives = torch.stack([src[:, None].expand_as(negatives), negatives])
-        negatives = _checked(source, negatives, ends, f"negatives{key}")
-    return Targets(Links(src, dst, None, time, ends), 0, None, y, negatives, [])
+        checked[key] = _checked(graph, both, key, label(name, key))
+    return checked
 
 
-def _stacked(pairs: ArrayLike) -> ArrayLike:
+def _stacked(pairs: ArrayLike, device: torch.device) -> ArrayLike:
     """A pair (src, dst) of arrays counts as [2, num_pairs]."""
     if isinstance(pairs, (tuple, list)) and len(pairs) == 2 and all(hasattr(end, "shape") for end in pairs):
-        src, dst = (as_integers(end, "pairs") for end in pairs)
+        src, dst = (as_integers(end, "pairs", device) for end in pairs)
         if src.shape != dst.shape:
             raise ValueError(f"pairs has {src.numel()} sources but {dst.numel()} destinations; they must be as many")
         return torch.stack([src, dst])
     return pairs
 
 
-def _checked(source: Source, both: Tensor, ends: Ends, name: str) -> Tensor:
-    for side, kind in enumerate(ends):
-        count = source.num_nodes[kind] if source.is_typed else source.num_nodes
-        what = "nodes" if kind is None else f"nodes of type {kind!r}"
-        check_range(both[side], f"{name}[{side}]", 2**63 - 1 if count is None else count, what)
-    return both.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
+def _checked(graph: Adapter, ends: Tensor, relation: Any, name: str) -> Tensor:
+    """A copy of sources above destinations, or of destinations alone."""
+    for side, kind in enumerate(ends_of(relation)[-len(ends) :]):
+        count, what = graph.num_nodes[kind], "nodes" if kind is None else f"nodes of type {kind!r}"
+        check_range(ends[side], f"{name}[{side}]" if len(ends) == 2 else name, 2**62 if count is None else count, what)
+    return ends.to(torch.int64, memory_format=torch.contiguous_format, copy=True)

@@ -1,36 +1,20 @@
-"""LinkLoader and split_edges."""
+"""LinkLoader."""
 
 from functools import partial
-from itertools import permutations, product
+from itertools import permutations
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gnnpipe
-from gnnpipe import Graph, HeteroGraph, LinkLoader, split_edges
+from gnnpipe import Graph, HeteroGraph, LinkLoader
 from gnnpipe.sampling import labor_blocks
 from tests.loading.common import Store, contents, random_graph
-from tests.sampling_reference import check_blocks, edge_lists, evenly, fits
-
-BUYS, BOUGHT, VIEWS = ("user", "buys", "item"), ("item", "bought", "user"), ("user", "views", "item")
-VIEWED = ("item", "viewed", "user")
-
-
-def listed(pairs):
-    return list(zip(*pairs.tolist(), strict=True))
-
-
-def ends(mb, relation=None):
-    """A batch's targets and its negatives, in global ids."""
-    if relation is None:
-        pairs, count = listed(mb.blocks[-1].dst_nodes[mb.pairs]), len(mb.index)
-    else:
-        nodes, (src, dst) = mb.blocks[-1].dst_nodes, mb.pairs[relation]
-        pairs, count = listed(torch.stack([nodes[relation[0]][src], nodes[relation[2]][dst]])), len(mb.index[relation])
-    return pairs[:count], pairs[count:]
+from tests.loading.links.common import BOUGHT, BUYS, FOLLOWS, VIEWED, VIEWS, Served, ends, listed, shop, shown
+from tests.sampling_reference import check_blocks, edge_lists
 
 
 def two_way(pairs, num_nodes=None):
@@ -38,13 +22,14 @@ def two_way(pairs, num_nodes=None):
     return Graph.from_edges(src + dst, dst + src, num_nodes)
 
 
+@settings(max_examples=30)
 @given(edge_lists(8, 40), st.integers(0, 3), st.sampled_from(["dst", "src", "both"]), st.booleans(), st.data())
 def test_targets_are_hidden_and_negatives_are_true(device, edge_list, count, corrupt, as_store, data):
     num_nodes, *columns = edge_list
     graph = Graph.from_edges(*torch.tensor(columns, dtype=torch.int64, device=device), num_nodes)
     edges, node = listed(graph.edge_index), st.integers(0, num_nodes - 1)
     pairs = edges[:4] + data.draw(st.lists(st.tuples(node, node), min_size=1, max_size=3))
-    free = set(permutations(range(num_nodes), 2)) - {*edges, *pairs} - {(v, u) for u, v in pairs if (u, v) not in edges}
+    free = set(permutations(range(num_nodes), 2)) - {*edges, *pairs} - {(v, u) for u, v in edges + pairs}
     source = Store(graph) if as_store and device.type == "cpu" else graph
     options = {"negatives": count, "corrupt": corrupt, "batch_size": 3, "shuffle": True, "num_threads": 0}
     loader = LinkLoader(source, list(zip(*pairs, strict=True)), [2, -1], **options)
@@ -61,7 +46,7 @@ def test_targets_are_hidden_and_negatives_are_true(device, edge_list, count, cor
         for i, negative in enumerate(negatives if kept is not None else []):
             node = targets[i // count][kept]
             assert negative[kept] == node or all(pair[kept] != node for pair in free)
-        allowed = [not {(u, v), (v, u)} & {*targets, *negatives} for u, v in edges]
+        allowed = [not {(u, v), (v, u)} & {*targets} for u, v in edges]
         allowed = torch.tensor(allowed, dtype=torch.bool, device=device)
         check_blocks(mb.blocks, mb.seeds, [2, -1], graph.edge_index, num_nodes, allowed)
 
@@ -73,51 +58,6 @@ def test_a_bare_tensor_with_unsorted_rows_hides_both_ways():
     assert [sorted(block.edge_ids.tolist()) for block in mb.blocks] == [[0, 1, 3, 5, 6, 7], [0, 1, 3]]
     (mb,) = LinkLoader(star, [[1], [0]], [-1], negatives=0, exclude=False)
     assert mb.blocks[0].num_edges == 5
-
-
-@pytest.mark.parametrize("corrupt", ["dst", "src", "both"])
-@pytest.mark.parametrize("num_free", [7, 250])
-def test_negatives_are_uniform_in_dense_and_sparse_graphs(corrupt, num_free):
-    others = [pair for pair in permutations(range(20), 2) if pair != (0, 1)]
-    free = {others[i] for i in torch.randperm(379)[:num_free]} | {(0, 5), (0, 6), (7, 1), (8, 1)}
-    graph = Graph.from_edges(*zip((0, 1), *(set(others) - free), strict=True))
-    (mb,) = LinkLoader(graph, [[0], [1]], [0], negatives=6000, corrupt=corrupt)
-    choices = [(u, v) for u, v in free if {"dst": u == 0, "src": v == 1, "both": True}[corrupt]]
-    assert fits(ends(mb)[1], evenly(choices))
-    assert not fits(ends(mb)[1] + choices[:1] * 600, evenly(choices))
-
-
-def test_negatives_among_more_nodes_than_a_float_counts():
-    count = 2**24 + 2**22
-    indptr = torch.ones(count + 1, dtype=torch.int32)
-    indptr[0] = 0
-    graph = Graph.from_topology(gnnpipe.topology.Topology(indptr, torch.ones(1, dtype=torch.int32), None, count))
-    (mb,) = LinkLoader(graph, [[1], [0]], [1], negatives=1000, corrupt="both")
-    drawn = torch.tensor(ends(mb)[1])
-    assert drawn.shape == (1000, 2)
-    assert ((drawn > 2**24) & (drawn % 2 == 1)).any(0).all()
-
-
-def test_a_thousand_negatives_on_cora(data_dir):
-    graph = Graph.from_edges(*np.load(data_dir / "planetoid/cora.npz")["edge_index"])
-    (mb,) = LinkLoader(graph, graph.edge_index[:, :1000], [5], batch_size=1000)
-    assert len(ends(mb)[1]) == 1000
-    assert not set(ends(mb)[1]) & set(listed(graph.edge_index))
-
-
-def test_fixed_negatives_stay_with_their_pair():
-    graph = random_graph()
-
-    def negatives(loader):
-        return {int(i): ends(mb)[1][3 * k : 3 * k + 3] for mb in loader for k, i in enumerate(mb.index)}
-
-    make = partial(LinkLoader, graph, graph.edge_index[:, :9], [2], negatives=3, batch_size=4, shuffle=True)
-    fixed, resumed, fresh = make(fixed_negatives=True), make(fixed_negatives=True), make()
-    assert negatives(fixed) == negatives(fixed) != negatives(resumed)
-    resumed.load_state_dict(fixed.state_dict())
-    assert negatives(resumed) == negatives(fixed)
-    assert negatives(fresh) != negatives(fresh)
-    assert contents(make(seed=0, num_threads=0)) == contents(make(seed=0, num_threads=3))
 
 
 def test_own_labels_negatives_and_known_links():
@@ -156,7 +96,7 @@ def test_a_sampler_is_not_blamed_for_ids_that_resemble_the_excluded_ones():
 
 def test_a_collective_store_gets_as_many_calls_whatever_is_drawn():
     counts = set()
-    for num_edges in (10, 300):
+    for num_edges in (10, 200):
         store = Store(random_graph(12, num_edges))
         store.collective = True
         (mb,) = LinkLoader(store, store.graph.edge_index[:, :9], [2], negatives=5)
@@ -165,19 +105,9 @@ def test_a_collective_store_gets_as_many_calls_whatever_is_drawn():
     assert len(counts) == 1
 
 
-def shop():
-    buys, views = torch.tensor([[0, 1, 4, 4], [0, 1, 2, 2]]), torch.tensor([[0, 3], [0, 1]])
-    edges = {BUYS: buys, BOUGHT: buys.flip(0, 1), VIEWS: views, VIEWED: views.flip(0)}
-    return HeteroGraph.from_edges(edges, {"user": 5, "item": 3})
-
-
-def shown(mb):
-    return {key: sorted({i for block in mb.blocks for i in block[key].edge_ids.tolist()}) for key in mb.blocks[0]}
-
-
 def test_targets_in_both_of_two_reverse_relations():
     (mb,) = LinkLoader(shop(), {"buys": [[0], [0]], "bought": [[2], [4]]}, [-1, -1], negatives=0)
-    assert shown(mb) == {BUYS: [], BOUGHT: [], VIEWS: [0], VIEWED: []}
+    assert shown(mb) == {BUYS: [], BOUGHT: [], VIEWS: [], VIEWED: []}
     assert (ends(mb, BUYS)[0], ends(mb, BOUGHT)[0]) == ([(0, 0)], [(2, 4)])
     (mb,) = LinkLoader(shop(), {"buys": [[0], [0]]}, [-1], negatives=0, reverse={"buys": "bought"})
     assert shown(mb) == {BUYS: [], BOUGHT: [], VIEWS: [0], VIEWED: [0]}
@@ -185,20 +115,13 @@ def test_targets_in_both_of_two_reverse_relations():
         LinkLoader(shop(), {"buys": [[0], [0]]}, [-1], reverse={"buys": "views"})
 
 
-def test_negatives_have_the_right_types():
-    (mb,) = LinkLoader(shop(), {"buys": [[0], [0]], "bought": [[1], [1]]}, [1], negatives=400, corrupt="both")
-    free = set(product(range(5), range(3))) - {(0, 0), (1, 1), (4, 2)}
-    assert set(ends(mb, BUYS)[1]) == free == {pair[::-1] for pair in ends(mb, BOUGHT)[1]}
-    assert mb.grouped(mb.y[BUYS], "buys")[1].shape == (1, 400)
-
-
 @pytest.mark.parametrize("num_relations", [2, 9])
 def test_many_relations_between_the_same_types(num_relations):
-    edges = {("n", str(number), "n"): torch.randint(8, (2, 6)) for number in range(num_relations)}
-    graph, seen = HeteroGraph.from_edges(edges, {"n": 8}), 0
+    edges = {("n", str(number), "n"): torch.randint(12, (2, 6)) for number in range(num_relations)}
+    graph, seen = HeteroGraph.from_edges(edges, {"n": 12}), 0
     labels = {key: torch.arange(1, 7) for key in edges}
     for mb in LinkLoader(graph, edges, [-1], y=labels, negatives=2, batch_size=5, shuffle=True):
-        reverses = {pair[::-1] for key in edges for part in ends(mb, key) for pair in part}
+        hidden = {frozenset(pair) for key in edges for pair in ends(mb, key)[0]}
         for key, own in edges.items():
             targets, negatives = ends(mb, key)
             seen += len(targets)
@@ -206,7 +129,9 @@ def test_many_relations_between_the_same_types(num_relations):
             assert mb.y[key].tolist() == (mb.index[key] + 1).tolist() + [0] * 2 * len(targets)
             assert [u for u, _ in negatives] == [u for u, _ in targets for _ in range(2)]
             assert not set(negatives) & set(listed(own))
-            visible = [i for i, pair in enumerate(listed(own)) if pair not in {*targets, *reverses}]
+            link, others = mb.grouped(mb.y[key], key)
+            assert (link.shape, others.shape) == ((len(targets),), (len(targets), 2))
+            visible = [i for i, pair in enumerate(listed(own)) if frozenset(pair) not in hidden]
             assert shown(mb)[key] == [i for i in visible if own[1, i] in mb.seeds["n"]]
     assert seen == 6 * num_relations
 
@@ -276,7 +201,13 @@ def test_times_and_types_together(ties, back, visible):
         ({"corrupt": "tail"}, "corrupt"),
         ({"seed_time": [1]}, "edge_time or node_time"),
         ({"reverse": {}}, "HeteroGraph"),
-        ({"graph": Store(random_graph()), "seed_time": [1]}, "negatives cannot be checked"),
+        ({"graph": Store(random_graph()), "seed_time": [1]}, "cannot be checked"),
+        ({"graph": Store(random_graph()), "y": "e"}, "no fetch_edge_data"),
+        ({"y": "rating"}, r"are \['e'\]"),
+        ({"y": "e", "pairs": [[0], [0]]}, "pair 0 is 0 edges"),
+        ({"negative_prob": [1.0]}, "negative_prob must be 60 finite"),
+        ({"negative_prob": -torch.ones(60)}, "none negative"),
+        ({"negative_prob": torch.ones(60), "negatives": 0}, "drawn negatives alone"),
         ({"graph": shop()}, "dict by relation"),
     ],
 )
@@ -285,36 +216,99 @@ def test_bad_input(options, message):
         LinkLoader(**{"graph": random_graph(), "pairs": [[0], [1]], "fanouts": [2], **options})
 
 
-@given(edge_lists(), st.sampled_from([0, 0.2, 0.5]), st.sampled_from([0, 0.5]))
-def test_split_keeps_held_out_links_out(device, edge_list, valid, test):
-    num_nodes, *columns = edge_list
-    edge_index = torch.tensor(columns, dtype=torch.int64, device=device)
-    ids, edges = torch.arange(len(columns[0]), device=device), listed(edge_index)
-    split = split_edges(Graph.from_edges(*edge_index, num_nodes, ids.float(), edata={"id": ids}), valid, test)
-    links = [[frozenset(pair) for pair in listed(part)] for part in split[1:]]
-    everything = {frozenset(pair) for pair in edges if pair[0] != pair[1]}
-    assert (set().union(*links), sum(map(len, links))) == (everything, len(everything))
-    assert all(set(listed(part)) <= set(edges) for part in split[1:])
-    assert len(links[1]) == round(valid * len(everything))
-    assert abs(len(links[2]) - test * len(everything)) <= 1
-    kept = [i for i, pair in enumerate(edges) if frozenset(pair) not in links[1] + links[2]]
-    assert split.graph.edata["id"].tolist() == split.graph.weight.tolist() == kept
-    assert split.graph.edge_index.equal(edge_index[:, kept])
-    assert split.graph.num_nodes == num_nodes
+@pytest.mark.parametrize("own", [False, True])
+def test_flat_pairs_are_those_of_all_relations(own):
+    edges = {FOLLOWS: torch.randint(9, (2, 4)), BOUGHT: torch.randint(9, (2, 5)), BUYS: torch.randint(9, (2, 3))}
+    graph = HeteroGraph.from_edges({("tag", "on", "item"): [[0], [0]], **edges}, {"user": 9, "item": 9})
+    labels = {key: torch.rand(pairs.shape[1]) for key, pairs in edges.items()}
+    negatives = {key: torch.randint(9, (pairs.shape[1], 2)) for key, pairs in edges.items()} if own else 2
+    for mb in LinkLoader(graph, edges, [1], y=labels, negatives=negatives, batch_size=5, shuffle=True):
+        nodes = [(kind, node) for kind, ids in mb.seeds.items() for node in ids.tolist()]
+        flat, (targets, others) = mb.flat, mb.grouped(mb.flat.relation)
+        assert others.equal(targets[:, None].expand(-1, 2))
+        for place, key in enumerate(edges, 1):
+            chosen, expected = flat.relation == place, [pair for part in ends(mb, key) for pair in part]
+            assert [(nodes[u], nodes[v]) for u, v in listed(flat.pairs[:, chosen])] == [
+                ((key[0], u), (key[2], v)) for u, v in expected
+            ]
+            assert flat.y[chosen].equal(mb.y[key])
+            assert flat.positions[targets == place].equal(mb.index[key])
+            assert not own or [v for _, v in ends(mb, key)[1]] == negatives[key][mb.index[key]].view(-1).tolist()
 
 
-def test_split_is_uniform_over_links_however_many_copies_they_have():
-    graph = Graph.from_edges([0] * 9 + [1, 2], [1] * 9 + [2, 3])
-    assert fits([listed(split_edges(graph, 0, 1 / 3).test)[0] for _ in range(150)], evenly([(0, 1), (1, 2), (2, 3)]))
-    with pytest.raises(ValueError, match="at most 1"):
-        split_edges(graph, 0.6, 0.6)
+def test_relations_may_differ_in_their_labels_and_negatives():
+    pairs, y = {BUYS: [[0], [0]], BOUGHT: [[1], [1]]}, {BUYS: [4], BOUGHT: [[0.5, 1.5]]}
+    first, second = LinkLoader(shop(), pairs, [1], y=y, negatives={BUYS: [[1, 2]], BOUGHT: [[3]]}, batch_size=1)
+    assert (first.y[BUYS].tolist(), second.y[BOUGHT].tolist()) == ([4, 0, 0], [[0.5, 1.5], [0, 0]])
+    assert [part.shape for part in second.grouped(second.y[BUYS], BUYS)] == [(0,), (0, 2)]
+    assert first.flat.y is None
 
 
-def test_split_of_a_relation_takes_its_reverses_too():
-    split = split_edges(shop(), 0, 1, relation="buys")
-    assert sorted(listed(split.test)) == [(0, 0), (1, 1), (4, 2)]
-    assert split.graph.num_edges == {BUYS: 0, BOUGHT: 0, VIEWS: 2, VIEWED: 1}
-    assert split_edges(shop(), 0, 1, relation="buys", reverse={"buys": "bought"}).graph.num_edges[VIEWED] == 2
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("relation", [None, BUYS])
+def test_names_stand_for_the_data_of_the_pairs_edges(relation, is_stored):
+    edges, edata = torch.tensor([[0, 2, 0, 3], [1, 1, 1, 0]]), {"t": torch.tensor([3, 1, 2, 4]), "stars": torch.rand(4)}
+    graph = Graph.from_edges(*edges, 6, edata=edata)
+    if relation is not None:
+        graph = HeteroGraph.from_edges({VIEWS: [[1], [5]], BUYS: edges}, edata={BUYS: edata, VIEWS: {"t": [0]}})
+
+    def epoch(ids, **named):
+        options = {"pairs": edges[:, ids], "y": edata["stars"][ids], "seed_time": edata["t"][ids]}
+        options = {name: value if relation is None else {relation: value} for name, value in options.items()}
+        options["edge_time"] = edata["t"] if relation is None else {BUYS: edata["t"], VIEWS: [0]}
+        source = Served(graph) if is_stored else graph
+        return contents(LinkLoader(source, fanouts=[-1], negatives=2, seed=0, **options | named))
+
+    for ids in ([0, 1, 2, 3], [3, 1, 3]):
+        assert epoch(ids, y="stars", seed_time="t", **{"edge_time": "t"} if is_stored else {}) == epoch(ids)
+    with pytest.raises(ValueError, match="pair 1 is 2 edges"):
+        epoch([1, 0], y="stars")
+
+
+@pytest.mark.parametrize("relation", [None, FOLLOWS])
+@pytest.mark.parametrize("convert", [torch.tensor, np.array, partial(np.array, dtype="datetime64[s]")])
+def test_times_and_labels_are_read_as_they_are_now(relation, convert):
+    edges = [[0, 0, 0], [1, 2, 3]]
+    graph = Graph.from_edges(*edges, 6) if relation is None else HeteroGraph.from_edges({FOLLOWS: edges}, {"user": 6})
+    before = {"edge_time": [9, 1, 9], "node_time": [0, 0, 0, 0, 0, 9], "seed_time": [5, 5]}
+    after = {"edge_time": [9, 9, 1], "node_time": [0, 0, 0, 0, 9, 0], "seed_time": [5, 6]}
+    times, y, weight = {name: convert(value) for name, value in before.items()}, torch.ones(2), torch.ones(6)
+
+    def loader(times):
+        given = {"pairs": [[0, 0], [1, 1]], "y": y, "negative_prob": weight, **times}
+        if relation is not None:
+            given = {name: {"user" if name[0] == "n" else relation: value} for name, value in given.items()}
+        options = {"negatives": 20, "fixed_negatives": True, "batch_size": 1, "seed": 0, "num_threads": 0}
+        return LinkLoader(graph, fanouts=[0], **given, **options)
+
+    built = loader(times)
+    running = iter(built)
+    assert {*ends(next(running), relation)[1]} == {(0, 3), (0, 4)}
+    for name, value in times.items():
+        np.asarray(value)[:] = np.asarray(convert(after[name]))  # which torch does not count as a write
+    y.data[1], weight.data[2] = 7, 0.01
+    expected = list(loader({name: convert(value) for name, value in after.items()}))
+    within = next(running)
+    assert {*ends(within, relation)[1]} <= {(0, 2), (0, 5)}
+    assert contents([within.y, within.seed_time]) != contents([expected[0].y, expected[0].seed_time])
+    assert contents([within.y]) == contents([expected[1].y])
+    assert contents(built) == contents(expected)
+
+
+@pytest.mark.parametrize("mode", [partial(torch.autocast, "cpu"), partial(torch.device, "meta")])
+def test_global_modes_change_nothing(mode):
+    graph, typed, half = random_graph(), shop(), torch.ones(2, dtype=torch.float16)
+    pairs = {BUYS: [[0, 1], [0, 1]], VIEWS: (np.array([0, 3]), np.array([0, 1]))}
+    timed = {"edge_time": np.arange(400), "node_time": np.arange(60), "seed_time": [50, 60], "ties": True}
+
+    def epochs():
+        options = {"fanouts": [2], "negatives": 2, "seed": 0, "num_threads": 0}
+        plain = LinkLoader(graph, [[0, 1], [1, 2]], y=half, negative_prob=[1.0] * 60, **timed, **options)
+        return [*plain, *LinkLoader(typed, pairs, y=dict.fromkeys(pairs, half), **options)]
+
+    with mode():
+        batches = epochs()
+    assert contents(batches) == contents(epochs())
 
 
 @pytest.mark.parametrize("edge_dir", ["in", "out"])

@@ -1,0 +1,78 @@
+"""What a target hides, and which pairs may be its negatives. The two are one rule, so that neither marks a pair."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gnnpipe.loading.links.columns import Times
+from gnnpipe.loading.links.lookup import Found, Lookup, in_step
+from gnnpipe.loading.links.negatives import Corruption, Drawer
+from gnnpipe.loading.links.pool import NodePool
+from gnnpipe.loading.links.schema import Links, ends_of
+
+
+@dataclass
+class Rules:
+    """They hold for one pass."""
+
+    edges: Lookup
+    known: Lookup | None  # the targets, and then the links that the user knows of; None if nothing is drawn
+    hides: bool
+    ties: bool
+    edge_time: Times | None
+    seed_time: Times | None
+    pools: Mapping[Any, NodePool]  # by node type
+
+    def hidden(self, targets: Links) -> Tensor:
+        """The numbers of the edges that would give `targets` away."""
+        found = self.edges.between(targets)
+        return found.numbers if self.edge_time is None else found.numbers[self._judge(found, targets)[1]]
+
+    def _judge(self, found: Found, links: Links) -> tuple[Tensor, Tensor]:
+        """Masks of the edges that are there at their link's time, and of those that no cutoff keeps from it."""
+        if self.edge_time is None or links.time is None:
+            return (torch.ones_like(found.is_copy),) * 2
+        is_timeless, is_there, is_tied = self.edge_time.compare(found.numbers, links.time[found.rows])
+        return is_there, is_timeless | is_tied if self.ties else is_timeless
+
+    def negatives(self, wanted: Links, streams: Tensor, corrupt: Corruption, groups: Mapping[Any, Tensor]) -> Links:
+        """A negative for each of `wanted`. `groups` has, for each two node types, a mask over the relations."""
+        schema = self.edges.schema
+        with in_step(self.edges) if schema.graph.collective else nullcontext(self.edges) as edges:
+            drawn = streams.new_empty(2, len(streams))
+            for ends, has_ends in groups.items():
+                pools, firsts = (tuple(each[kind] for kind in ends) for each in (self.pools, schema.nodes.first))
+                drawer = Drawer(pools, firsts, partial(self._are_free, edges), self.ties)  # type: ignore[arg-type]
+                if len(groups) == 1:
+                    drawn = drawer.draw(wanted, streams, corrupt)
+                elif len(rows := has_ends[wanted.relation].nonzero().view(-1)):
+                    drawn[:, rows] = drawer.draw(wanted.take(rows), streams[rows], corrupt)
+        return wanted._replace(src=drawn[0], dst=drawn[1])
+
+    def _are_free(self, edges: Lookup, links: Links) -> Tensor:
+        """A negative is no link and no loop, and has no edge that a target in its place would hide.
+
+        Nor is it the mirror of a known link that the graph lacks, as nothing tells that such a link goes one way only.
+        """
+        assert self.known is not None
+        is_free, known = links.src != links.dst, self.known.between(links)
+        if self.seed_time is not None and links.time is not None:
+            known = known.where(self.seed_time.compare(known.numbers, links.time[known.rows])[1])
+        found = edges.between(links, None if self.hides else known.rows[~known.is_copy])
+        if self.hides and links.time is None:
+            return is_free.index_fill_(0, torch.cat([found.rows, known.rows]), False)
+        is_there, shows = self._judge(found, links)
+        has_mirror = torch.zeros_like(is_free).index_fill_(0, found.rows[is_there & ~found.is_copy], True)
+        is_free.index_fill_(0, known.rows[known.is_copy | ~has_mirror[known.rows]], False)
+        return is_free.index_fill_(0, found.rows[is_there & found.is_copy | shows & self.hides], False)
+
+
+def groups_of(places: Mapping[Any, int], relations: Mapping[Any, Any], device: torch.device) -> dict[Any, Tensor]:
+    """The `groups` of `Rules.negatives`, for targets in `relations`."""
+    wanted = dict.fromkeys(map(ends_of, relations))
+    return {ends: torch.tensor([ends_of(key) == ends for key in places], device=device) for ends in wanted}
