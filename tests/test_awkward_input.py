@@ -48,7 +48,7 @@ def test_unsigned_weights_and_data(dtype):
     assert random_walks(g, [0], 2, prob=per_edge).nodes.tolist() == [[0, 1, 0]]
     assert khop_subgraph(g, [2], 0).ndata["n"].tolist() == [6]
     assert gnnpipe.batch([g, g])[[1]].gdata["y"].tolist() == [4]
-    assert add_reverse_edges(g).edata["e"].tolist() == [0, 65535, 7, 0]
+    assert add_reverse_edges(g).edata["e"].tolist() == [0, 65535, 7, 0, 65535, 7]
     bare = torch.sparse_csr_tensor([0, 1], [0], torch.from_numpy(per_edge[2:]), (1, 1), check_invariants=False)
     assert sample_blocks(bare, [0], [1])[0].weight.tolist() == [7]
 

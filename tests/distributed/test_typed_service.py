@@ -100,7 +100,6 @@ def test_node_batches_equal_the_local_ones_at_one_request_each(store, times):
 
 
 @pytest.mark.parametrize("times", [{}, {"edge_time": "t"}, {"edge_time": "t", "ties": True}, {"edge_time": TIMES}])
-@pytest.mark.xfail
 def test_link_batches_equal_the_local_ones(store, times):
     pairs = {BUYS: SHOP[BUYS].edge_index[:, :30], KNOWS: SHOP[KNOWS].edge_index[:, :10]}
     if times:
