@@ -157,7 +157,7 @@ def rank(folder: str, init_method: str, steps: int = 20, batch_size: int = 64) -
     model, opening = 0, store.counts
     for batch in gnnpipe.NodeLoader(store, seeds, FANOUTS, x="x", batch_size=batch_size, distributed=True):
         assert batch.x[:, -1].equal(batch.blocks[0].src_nodes.float())
-        sampling = sum(8 * block.num_dst + 8 * block.num_edges for block in batch.blocks)
+        sampling = sum(12 * block.num_dst + 8 * block.num_edges for block in batch.blocks)
         model += ((4 + 4 * FEATURES) * len(batch.x) + sampling * (store.graph is None)) * (ranks - 1) / ranks
     grown = [after - start for after, start in zip(resident_mb(), before, strict=True)]
     sent, calls = ((store.counts[key] - opening[key]) / steps for key in ("sent_bytes", "collectives"))

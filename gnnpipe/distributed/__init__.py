@@ -1,9 +1,11 @@
 """Stores in another process or on other machines."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gnnpipe.distributed.conformance import check_store
+from gnnpipe.distributed.flight import addresses
 from gnnpipe.distributed.flight.limits import Limits
 from gnnpipe.distributed.partitioned.shards import partition
 from gnnpipe.distributed.partitioned.store import PartitionedStore
@@ -15,6 +17,9 @@ if TYPE_CHECKING:
 __all__ = ["GraphServer", "Limits", "PartitionedStore", "RemoteStore", "check_store", "connect", "partition"]
 
 _NEED_ARROW = {"connect": "client", "RemoteStore": "client", "GraphServer": "server"}
+
+# Where saved pickles look for `RemoteStore` and `Address`.
+sys.modules.update({f"{__name__}.client": sys.modules[__name__], f"{__name__}.addresses": addresses})
 
 
 def __getattr__(name: str) -> Any:

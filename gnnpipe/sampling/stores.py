@@ -25,15 +25,16 @@ Ids = Any  # an int64 tensor; on a store with node types, a dict of those
 Blocks = Sequence[Block] | Sequence[HeteroBlock]
 
 
+# With `*_`, a type checker accepts a store that spells out the options that it takes.
 @runtime_checkable
 class MultilayerStore(Protocol):
-    def sample_multilayer_neighbors(self, seeds: Ids, fanouts: Any, **options: Any) -> Blocks:
+    def sample_multilayer_neighbors(self, seeds: Ids, fanouts: Any, *_: Any, **options: Any) -> Blocks:
         """What `sample_blocks` returns: every layer, in one call."""
 
 
 @runtime_checkable
 class LayerStore(Protocol):
-    def sample_neighbors(self, seeds: Tensor, fanout: int, **options: Any) -> Neighbors:
+    def sample_neighbors(self, seeds: Tensor, fanout: int, *_: Any, **options: Any) -> Neighbors:
         """What `sample_neighbors` returns: one layer, which gnnpipe compacts."""
 
 
@@ -52,7 +53,7 @@ class EdgeDataStore(Protocol):
 @runtime_checkable
 class MiniBatchStore(Protocol):
     def sample_with_features(
-        self, seeds: Ids, fanouts: Any, x: Sequence[str] = (), y: Sequence[str] = (), **options: Any
+        self, seeds: Ids, fanouts: Any, x: Sequence[str] = (), y: Sequence[str] = (), *_: Any, **options: Any
     ) -> tuple[Blocks, dict[str, Any], dict[str, Any]]:
         """The blocks, the rows of each `x` for `blocks[0].src_nodes`, and those of each `y` for the seeds."""
 
@@ -68,19 +69,19 @@ class LookupStore(Protocol):
 
 @runtime_checkable
 class LaborStore(Protocol):
-    def sample_labor_blocks(self, seeds: Ids, fanouts: Any, **options: Any) -> Blocks:
+    def sample_labor_blocks(self, seeds: Ids, fanouts: Any, *_: Any, **options: Any) -> Blocks:
         """What `labor_blocks` returns."""
 
 
 @runtime_checkable
 class WalkStore(Protocol):
-    def sample_random_walks(self, seeds: Tensor, length: int, **options: Any) -> Any:
+    def sample_random_walks(self, seeds: Tensor, length: int, *_: Any, **options: Any) -> Any:
         """What `random_walks` returns."""
 
 
 @runtime_checkable
 class PinSageStore(Protocol):
-    def sample_pinsage_blocks(self, seeds: Ids, fanouts: Any, **options: Any) -> Blocks:
+    def sample_pinsage_blocks(self, seeds: Ids, fanouts: Any, *_: Any, **options: Any) -> Blocks:
         """What `pinsage_blocks` returns."""
 
 

@@ -89,7 +89,7 @@ class Reader:
             self.check_pointers(node_ptr[node_type], f"node_ptr[{node_type!r}]", count)
         for key, edges in relations.items():
             self.check_members(edges.topology, node_ptr[key[0]], node_ptr[key[2]], edge_ptr[key])
-        return HeteroBatch(relations, node_ptr, edge_ptr, graph.ndata, graph.gdata)
+        return HeteroBatch(relations, node_ptr, edge_ptr, graph.ndata, graph.gdata, reverse_of)
 
     def edges(self, parts: Parts) -> tuple[Topology, Tensor | None]:
         indptr, indices, edge_ids, weight = (parts[key] for key in ("indptr", "indices", "edge_ids", "weight"))

@@ -221,6 +221,12 @@ def test_a_batch_is_one_request(store):
     assert_same_batches(batches, epoch(pickle.loads(pickle.dumps(store))))
 
 
+def test_a_store_that_release_0_1_pickled_connects(server):
+    data = pickle.dumps(gnnpipe.connect(server.address), 0)
+    assert data.count(b"distributed.flight.") == 2
+    assert pickle.loads(data.replace(b"distributed.flight.", b"distributed.")).num_nodes == 300
+
+
 def test_link_batches_equal_the_local_ones(store):
     far, near = (
         gnnpipe.LinkLoader(graph, GRAPH.edge_index[:, :60], [-1, -1], x="x", batch_size=20, seed=1)

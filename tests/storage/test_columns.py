@@ -44,6 +44,12 @@ def test_they_come_back(tmp_path):
     assert_is_everything(round_trip(everything(), tmp_path))
 
 
+def test_a_typed_batch_knows_its_reverse_relations(tmp_path):
+    loaded = round_trip(gnnpipe.batch([everything()["shop"]] * 2), tmp_path)
+    assert loaded.reverse_of == loaded[1].reverse_of == {BUYS: BOUGHT}
+    assert loaded[1].ndata["user"]["name"].tolist() == ["al", "bø"]
+
+
 def test_format_2_still_opens():
     assert json.loads((FORMAT_2 / "gnnpipe.json").read_text())["gnnpipe_format"] == 2
     assert_is_everything(gnnpipe.load(FORMAT_2, check=True))

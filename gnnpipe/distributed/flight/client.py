@@ -101,8 +101,8 @@ class RemoteStore:
             ],
         )
         description = self.describe()
-        self.num_nodes: int | dict[str, int] = description["num_nodes"]
-        self.num_edges: int | dict[Relation, int] = description["num_edges"]
+        self.num_nodes: Any = description["num_nodes"]  # an int, or a dict of those by node type
+        self.num_edges: Any = description["num_edges"]  # an int, or a dict of those by relation
         self.reverse_of: dict[Relation, Relation] = description.get("reverse_of", {})
         self._is_typed = isinstance(self.num_nodes, dict)
         self.limits = Limits(**description["limits"])

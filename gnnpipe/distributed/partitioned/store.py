@@ -125,7 +125,8 @@ class PartitionedStore:
             return layer_by_layer(sample_layer, seeds, fanouts)
 
     def _nodes(self, nodes: ArrayLike, name: str) -> Tensor:
-        return store_seeds(self, as_tensor(nodes, name, _CPU), name)
+        checked: Tensor = store_seeds(self, as_tensor(nodes, name, _CPU), name)
+        return checked
 
     def _ask_owners(self, purpose: str, nodes: Tensor, notes: Sequence[int] = ()) -> tuple[Questions, Tensor]:
         """Sends each node to its owner. Also returns where each node's answer will be."""
