@@ -8,7 +8,7 @@ from torch import Tensor
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.reduction import transpose_rows
 from gnnpipe.record import Record, structure
-from gnnpipe.sparse import make_csr, split_sparse, unit_weights
+from gnnpipe.sparse import copy_csr, has_entries, make_csr, split_sparse, unit_weights
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_tensor, check_rows, gatherable
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
@@ -78,22 +78,20 @@ class Adjacency(Record):
     def adj(self) -> Tensor:
         """The native CSR tensor, [dst, src]: `adj @ x` sums each node's weighted neighbours."""
         topology, weight = self.topology, self.edge_weight
-        values = None if weight is None else topology.by_position(weight).contiguous()
+        values = None if weight is None else topology.by_position(weight)
         if values is not None:
-            if values is weight or values.requires_grad:
+            if values.requires_grad and torch.is_grad_enabled():
                 return make_csr(topology, values)
-            # These values are a copy. The last one stays on loan until the weights differ from it.
+            # The last tensor stays on loan for as long as it agrees with the weights.
             kept = self._lent("adj")
             if kept is not None and not (kept.dtype == values.dtype and kept.values().equal(values)):
                 self._recall("adj")
-            if values.is_inference():
-                return self._lend("adj", lambda _: make_csr(topology, values.clone()))  # type: ignore[no-any-return]
-        return self._lend("adj", lambda _: make_csr(topology, values))  # type: ignore[no-any-return]
+        return self._lend("adj", lambda _: copy_csr(topology, values))  # type: ignore[no-any-return]
 
     def _written(self, name: str, value: Tensor) -> None:
         if name == "weight":
             self.edge_weight = value
-        elif name == "adj" and value.values().shape == (self.num_edges,):
+        elif name == "adj" and has_entries(value, self.topology):
             values, weight = self.topology.by_id(value.values()), self.edge_weight
             weight = self._lent("weight") if weight is None else weight
             if weight is None or not weight.is_contiguous():

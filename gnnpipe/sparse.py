@@ -82,6 +82,12 @@ def _foreign_to_native(adj: Any, name: str) -> Tensor:
     )
 
 
+def has_entries(csr: Tensor, topology: Topology) -> bool:
+    """Whether it stores exactly those of `topology`, in their order."""
+    indptr, indices = csr.crow_indices(), csr.col_indices()
+    return indptr.equal(topology.indptr.to(indptr)) and indices.equal(topology.indices.to(indices))
+
+
 def unit_weights(topology: Topology) -> Tensor:
     return torch.ones(topology.num_edges, device=topology.indices.device)
 
@@ -109,6 +115,12 @@ def make_csr(topology: Topology, values: Tensor | None) -> Tensor:
     return torch.sparse_csr_tensor(indptr, indices, values, size, device=values.device, check_invariants=False)
 
 
+def copy_csr(topology: Topology, values: Tensor | None) -> Tensor:
+    """`make_csr`, detached and in memory of its own: `zero_` and `add_` rewrite all the arrays of a sparse tensor."""
+    copy = Topology(topology.indptr.clone(), topology.indices.clone(), None, topology.num_src)
+    return make_csr(copy, None if values is None else values.detach().clone())
+
+
 class _ParallelCsr(Tensor):
     """A tensor with trained values and repeated entries, which enters each operation by a node of its own.
 
@@ -121,7 +133,7 @@ class _ParallelCsr(Tensor):
         if not _ABOUT_THE_TENSOR.search(name) and torch.is_grad_enabled():
             args = [_apart(each) for each in args]
             kwargs = {key: _apart(each) for key, each in (kwargs or {}).items()}
-        return Tensor.__torch_function__(func, (), args, kwargs)
+        return Tensor.__torch_function__(func, (), args, kwargs)  # type: ignore[no-untyped-call]
 
 
 def _apart(value: Any) -> Any:
@@ -137,7 +149,7 @@ class _DifferentiableCsr(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, topology: Topology) -> Tensor:
         ctx.topology, ctx.csr_values = topology, values
-        return make_csr(topology, values.detach())
+        return copy_csr(topology, values)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -147,7 +159,7 @@ class _DifferentiableCsr(torch.autograd.Function):
         if grad.layout != torch.sparse_csr:
             grad = grad.to_sparse_csr()
         indptr, indices, values = grad.crow_indices(), grad.col_indices(), grad.values()
-        if indptr.equal(topology.indptr.to(indptr)) and indices.equal(topology.indices.to(indices)):
+        if has_entries(grad, topology):
             return values, None
         edges, position, _ = locate_pairs(indptr, indices, topology.indices, topology.rows())
         return values.new_zeros(topology.num_edges, *values.shape[1:]).index_copy(0, edges, values[position]), None

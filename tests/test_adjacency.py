@@ -218,6 +218,26 @@ def test_a_write_to_the_edges_raises_and_is_dropped(kind):
         assert edges.edge_index.equal(expected)
 
 
+@pytest.mark.parametrize("weights", ["unweighted", "weighted"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_changing_the_entries_of_adj_raises_and_spares_the_graph(kind, weights):
+    edges = KINDS[kind](WEIGHTS[weights]())
+    expected = edges.adj.to_dense()
+    full = torch.ones(expected.shape).to_sparse_csr()
+    for write in (torch.Tensor.zero_, lambda adj: adj.add_(full), lambda adj: adj.col_indices().fill_(99)):
+        write(edges.adj)
+        with pytest.raises(ValueError, match="adj of this"):
+            aggregate(edges, torch.eye(edges.num_src))
+        assert edges.adj.to_dense().equal(expected)
+
+
+def test_an_adj_of_trained_weights_is_a_result_of_its_own():
+    weight = torch.ones(6, requires_grad=True)
+    g = KINDS["graph in order"](weight)
+    g.adj.mul_(2).zero_()
+    assert (weight.tolist(), g.adj.col_indices().tolist()) == ([1] * 6, [1, 2, 3, 0, 2, 0])
+
+
 def test_the_dicts_of_a_typed_graph_refuse_writes():
     hg = typed(None)
     layer = gnnpipe.sample_blocks(hg, {"item": [0]}, [-1])[0]

@@ -14,7 +14,7 @@ from gnnpipe.fields import Fields
 from gnnpipe.graph import Data, Graph
 from gnnpipe.hetero.batch import HeteroBatch
 from gnnpipe.hetero.graph import HeteroGraph
-from gnnpipe.hetero.names import Schema
+from gnnpipe.hetero.names import Relation, Schema
 from gnnpipe.kernels.compiler import scripted_as
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.pack import One, Pack, Parts, sizes_of
@@ -147,7 +147,8 @@ def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str
 
 
 def _schema_of(graphs: Sequence[Any]) -> Schema:
-    types, relations, reverse_of = {}, {}, {}
+    types, relations = {}, {}
+    reverse_of: dict[Relation, Relation] = {}
     for i, graph in enumerate(graphs):
         if not isinstance(graph, HeteroGraph):
             raise TypeError(

@@ -34,7 +34,7 @@ def join_graphs(
 ) -> tuple[Parts, Tensor]:
     """The parts and sizes of the pack. The one type of plain graphs is None. Unless `trusted`, edges are checked."""
     device, number = graphs[0].device, {key: t for t, key in enumerate(ndata)}
-    counts = [[0 if data is None else data.rows for data in each] for each in ndata.values()]
+    counts = [[0 if data is None else data.rows or 0 for data in each] for each in ndata.values()]
     ends = [(number[src], number[dst]) for src, _, dst in relations]
     topologies = [
         [_no_edges(counts[dst][i], device) if edges is None else edges.topology for i, edges in enumerate(each)]
@@ -115,7 +115,7 @@ def _from_bytes(parts: Sequence[Topology], num_dst: int, num_edges: int) -> tupl
         arrays = _concatenated(parts)
         _keep_bytes(parts, *arrays)
         return arrays
-    pieces = list(zip(*kept, strict=True))  # type: ignore[type-var]
+    pieces = list(zip(*kept, strict=True))
     has_ids = any(pieces[2])
     if has_ids and not all(pieces[2]):
         counting = np.arange(max(map(len, pieces[1])) // 4, dtype=np.int32).tobytes()
@@ -217,7 +217,7 @@ def _join_alike(
             _check_alike([None if data is None else data[key] for data in fields], label, describe)
         if stack and not isinstance(values[0], str):
             raise TypeError(f"{label} has {_kind(values[0])}, but a batch takes a dense tensor or a string per graph")
-        joined[key] = Strings(values).to(getattr(given[0], "device", "cpu")) if stack else join_rows(values)  # type: ignore[arg-type]
+        joined[key] = Strings(values).to(getattr(given[0], "device", "cpu")) if stack else join_rows(values)
     return joined
 
 

@@ -144,23 +144,26 @@ class HeteroGraph(Record):
         """
         check_single(self)
         relations = dict.fromkeys(self._relations)
-        for key in as_mapping(edges, "edges"):
-            if not isinstance(key, str):
-                check_relation(key, "edges")
-                relations[key] = None
-        given = by_relation(edges or {}, relations, "edges")
+        for name in edges if isinstance(edges, Mapping) else ():
+            if not isinstance(name, str):
+                check_relation(name, "edges")
+                relations[name] = None
+        given = by_relation({} if edges is None else edges, relations, "edges")
         pairs = {key: _as_pair(pair, f"edges[{key}]", self.device) for key, pair in given.items()}
-        weights, rows = by_relation(weight or {}, pairs, "weight"), by_relation(edata or {}, pairs, "edata")
+        weights, rows = (
+            by_relation({} if weight is None else weight, pairs, "weight"),
+            by_relation({} if edata is None else edata, pairs, "edata"),
+        )
         for one, other in [*self.reverse_of.items(), *(pair[::-1] for pair in self.reverse_of.items())]:
             if one in given and other not in given:
                 pairs[other], weights[other], rows[other] = pairs[one][::-1], weights.get(one), rows.get(one)
         old = self._num_nodes
         totals = {key: as_int(n, f"num_nodes[{key!r}]", old.get(key, 0)) for key, n in _as_counts(num_nodes).items()}
         counts = old | _count_all(pairs, totals, ndata, old)
-        added, nodes = by_type(ndata or {}, counts, "ndata"), {}
-        for key, count in counts.items():
-            had = old.get(key, 0)
-            nodes[key] = grown_data(self._ndata.get(key, {}), had, added.get(key), count - had, f"ndata[{key!r}]")
+        added, nodes = by_type(as_mapping(ndata, "ndata"), counts, "ndata"), {}
+        for kind, count in counts.items():
+            had = old.get(kind, 0)
+            nodes[kind] = grown_data(self._ndata.get(kind, {}), had, added.get(kind), count - had, f"ndata[{kind!r}]")
         nothing, grown, data = torch.empty(0, dtype=torch.int64, device=self.device), {}, {}
         for key in relations:
             before = self._relations.get(key) or Bipartite(Topology.from_edges(nothing, nothing, 0, 0), None, {})

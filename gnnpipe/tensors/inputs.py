@@ -102,7 +102,8 @@ def check_range(ids: Tensor, name: str, bound: int, what: str = "nodes") -> None
     """Raises an IndexError that names the first id outside `range(bound)`."""
     if ids.numel() == 0:
         return
-    low, high = ids.aminmax()
+    extremes = ids.aminmax()
+    low, high = extremes if ids.is_cpu else torch.stack(extremes).tolist()  # one wait for a device
     if int(low) < 0 or int(high) >= bound:
         place = ((ids < 0) | (ids.long() >= bound)).nonzero()[0].tolist()
         raise IndexError(
