@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+import numpy as np
 import torch
 from pyarrow import flight
 from torch import Tensor
@@ -103,7 +104,7 @@ class RemoteStore:
         description = self.describe()
         self.num_nodes: Any = description["num_nodes"]  # an int, or a dict of those by node type
         self.num_edges: Any = description["num_edges"]  # an int, or a dict of those by relation
-        self.reverse_of: dict[Relation, Relation] = description.get("reverse_of", {})
+        self.reverse_of: dict[Relation, Relation] = description["reverse_of"]
         self._is_typed = isinstance(self.num_nodes, dict)
         self.limits = Limits(**description["limits"])
         self._fingerprint = description["fingerprint"]
@@ -285,13 +286,11 @@ def _ids(given: ArrayLike, name: str, count: int | Mapping[Any, int]) -> Any:
 
 def _option(value: Any, name: str) -> Any:
     """In a form that the server's sampler reads just as it would read `value`."""
-    if isinstance(value, (str, int, float, Tensor)):
+    if isinstance(value, (str, int, float, Tensor)) or name == "metapath":
         return value
-    if name.startswith("prob"):
-        return as_tensor(value, name, _CPU, exact=True)
-    array = as_array(value.to_numpy() if hasattr(value, "to_timedelta64") else value, name)
-    if isinstance(value, timedelta) or array.dtype.kind == "m":
-        return array.astype("m8[ns]")
-    if (nanoseconds := as_nanoseconds(array, name)) is not None:
-        return nanoseconds.view("M8[ns]")
-    return array.item() if array.ndim == 0 and "time" not in name else Clock(_CPU).read(value, name)
+    if name == "window" and isinstance(value, (timedelta, np.timedelta64)):
+        return np.asarray(getattr(value, "asm8", value), "m8[ns]")  # pandas keeps its nanoseconds there
+    if name.partition("[")[0].endswith("_time"):
+        dates = as_nanoseconds(as_array(value, name), name)
+        return Clock(_CPU).read(value, name) if dates is None else dates.view("M8[ns]")
+    return value.item() if isinstance(value, np.generic) else as_tensor(value, name, _CPU, exact=True)

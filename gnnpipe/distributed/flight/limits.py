@@ -29,3 +29,6 @@ class Limits:
                 f"the request has {amount} {what}, past the server's limit of {getattr(self, name)}; "
                 f"ask for less at a time, or raise the server's {name}"
             )
+
+    def check_reply(self, size: int) -> None:
+        self.check("max_reply_bytes", size, "bytes in its reply, as estimated")
