@@ -144,6 +144,7 @@ class Subgraph(Graph):
     node_ids: Tensor  # [num_nodes] int64: each node's id in that graph
     edge_ids: Tensor  # [num_edges] int64: each edge's id in that graph; pairs with edge_index
     seed_index: Tensor  # int64: the local id of each node that was asked for
+    node_seed: Tensor | None = None  # [num_nodes] int64: with times, the seed that each node is a copy for
 
     def __init__(self, graph: Graph, node_ids: Tensor, edge_ids: Tensor, seed_index: Tensor) -> None:
         vars(self).update(vars(graph), node_ids=node_ids, edge_ids=edge_ids, seed_index=seed_index)

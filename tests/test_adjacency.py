@@ -242,7 +242,7 @@ def test_the_dicts_of_a_typed_graph_refuse_writes():
     hg = typed(None)
     layer = gnnpipe.sample_blocks(hg, {"item": [0]}, [-1])[0]
     for table in (hg.num_nodes, hg.num_edges, hg.relations, hg.ndata, layer.relations, layer.num_src):
-        with pytest.raises(TypeError, match="cannot be changed"):
+        with pytest.raises(TypeError, match=r"cannot be changed|does not support"):
             table["user"] = 5
     assert type(pickle.loads(pickle.dumps(hg.num_nodes))) is dict
 

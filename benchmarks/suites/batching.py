@@ -1,6 +1,7 @@
-"""Batching molecules beside DGL and PyG, and building a large graph beside DGL."""
+"""Batching molecules beside DGL and PyG, building a large graph beside DGL, and extending one beside a rebuild."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,6 +142,27 @@ def dgl_to_csc(edges: int) -> Job:
     return edge_list_job(edges, build)
 
 
+def addition(edges: int, rebuild: bool) -> Job:
+    """A thousand more edges and a hundred more nodes."""
+    import gnnpipe
+
+    nodes, rng = edges // 50, np.random.default_rng(0)
+    old, new = (torch.from_numpy(rng.integers(0, *each)) for each in ((nodes, (2, edges)), (nodes + 100, (2, 1000))))
+    graph, both = gnnpipe.Graph.from_edges(*old, nodes), torch.cat([old, new], 1)
+    return Job(
+        lambda _: gnnpipe.Graph.from_edges(*both, nodes + 100) if rebuild else graph.extended(*new, nodes + 100),
+        lambda built: {"nodes": built.num_nodes, "edges": built.num_edges},
+    )
+
+
+def extended(edges: int) -> Case:
+    contenders = [
+        Contender(OURS, partial(addition, rebuild=False), role="ours"),
+        Contender("from_edges", partial(addition, rebuild=True)),
+    ]
+    return Case(f"extended, {edges:,} edges and 1,000 more", contenders, {"edges": edges}, target=5)
+
+
 def from_edges(millions: int, **options: Any) -> Case:
     return Case(
         f"from_edges, {millions} M unsorted edges",
@@ -170,6 +192,8 @@ CASES = [
         )
         for size in SIZES
     ),
+    extended(100_000),
+    extended(5_000_000),
     from_edges(5),
     from_edges(100, target=1, slow=True, once=True),
 ]

@@ -25,7 +25,7 @@ from gnnpipe.record import Record
 from gnnpipe.sparse import ForeignSparse
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, check_device, check_range
 from gnnpipe.tensors.lazy import derived
-from gnnpipe.tensors.writes import read_only
+from gnnpipe.tensors.writes import read_only, view_of
 from gnnpipe.topology import Topology
 
 DataByType = Mapping[str, Mapping[str, ArrayLike]] | None
@@ -198,7 +198,7 @@ class HeteroGraph(Record):
 
     @property
     def relations(self) -> Mapping[Relation, Bipartite]:
-        return read_only(self._relations)
+        return view_of(self._relations)
 
     @property
     def num_nodes(self) -> dict[str, int]:
@@ -211,12 +211,12 @@ class HeteroGraph(Record):
     @property
     def ndata(self) -> Mapping[str, Fields]:
         """By node type, then by name: `ndata["user"]["x"]`."""
-        return read_only(self._ndata)
+        return view_of(self._ndata)
 
     @property
     def reverse_of(self) -> Mapping[Relation, Relation]:
         """For each relation that was added as the reverse of another, that other."""
-        return read_only(self._reverse_of or {})
+        return view_of(self._reverse_of or {})
 
     @property
     def device(self) -> torch.device:

@@ -1,6 +1,7 @@
 """Refuses or notices writes to what is handed out."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -26,6 +27,11 @@ class _ReadOnlyDict(dict[Key, Value]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+def view_of(items: Mapping[Key, Value]) -> Mapping[Key, Value]:
+    """A view that raises when it is written to, in constant time."""
+    return items if torch.compiler.is_compiling() else MappingProxyType(items)
 
 
 def read_only(items: Mapping[Key, Value]) -> dict[Key, Value]:
