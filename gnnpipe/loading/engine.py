@@ -2,9 +2,9 @@
 
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from collections.abc import Generator as Batches
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from itertools import islice, pairwise
 from typing import Any, Generic, TypeVar
@@ -21,6 +21,7 @@ from gnnpipe.loading.transfer import Device, SideStreams, as_device, is_gpu, sen
 from gnnpipe.sampling.arguments import check_flag
 from gnnpipe.tensors.inputs import as_int
 from gnnpipe.tensors.mapping import Array
+from gnnpipe.tensors.writes import write_count
 
 Item = TypeVar("Item")
 
@@ -55,7 +56,8 @@ class Loader(Generic[Item]):
     batches_per_task = 1  # the most that `make_batches` is given; it must not depend on the thread count
     is_trained = False  # batches hold values that training changes, so none may be made ahead
     collective: object = None  # a store that every rank must call in the same order
-    _devices: frozenset[torch.device] = frozenset()  # where the data are
+    works_ahead = True  # False in a pass where each batch must be made of what is there when the loop asks for it
+    _data: Sequence[Tensor] = ()
 
     def __init__(
         self,
@@ -97,9 +99,12 @@ class Loader(Generic[Item]):
         """Called before each pass's first batch, once its seed is settled: the time to read arguments again."""
 
     def reads_from(self, tensors: list[Tensor]) -> None:
-        """Names the tensors that batches take their values from. They decide what threads may do."""
+        """Names the tensors that batches take their values from. They decide what threads may do.
+
+        Once the loop writes to one, what was made ahead is dropped, and the rest of the pass has no threads.
+        """
         self.is_trained = any(tensor.requires_grad for tensor in tensors)
-        self._devices = frozenset(tensor.device for tensor in tensors)
+        self._data = tensors
 
     def make_batch(self, index: Tensor, generator: Generator) -> Item:
         """The batch of the items at `index`, with all its randomness from `generator`. Threads call it at once."""
@@ -162,6 +167,7 @@ class Loader(Generic[Item]):
         # Nothing happens before the first batch is asked for: Lightning calls `iter`, and only then names the epoch.
         with _as_in_a_worker():
             self._agree()
+            self.works_ahead = self.num_threads != 0
             self.begin_pass()
             order = self._order(self.epochs.next.epoch)
             spans = list(pairwise(self.cuts(lambda: order).tolist()))[self.rank :: self.world_size]
@@ -171,9 +177,23 @@ class Loader(Generic[Item]):
             place.batch += 1
             return batch
 
-        # No name here holds a batch, so that its memory is free once the loop drops it.
-        with closing(self._batches(place.epoch, place.batch, [order[start:end] for start, end in spans])) as batches:
-            yield from map(counted, batches)
+        items = [order[start:end] for start, end in spans]
+        # Ranks on a collective store cannot each decide to start over.
+        watched = [
+            each for each in self._data if self.works_ahead and self.collective is None and not each.is_inference()
+        ]
+        writes, batches = list(map(write_count, watched)), self._batches(place.epoch, place.batch, items)
+        try:
+            while place.batch < len(items):
+                if watched and list(map(write_count, watched)) != writes:
+                    batches.close()
+                    self.works_ahead, watched = False, []
+                    with _as_in_a_worker():
+                        self.begin_pass()
+                    batches = self._batches(place.epoch, place.batch, items)
+                yield counted(next(batches))  # no name holds it, so that its memory is free once the loop drops it
+        finally:
+            batches.close()
         if self.epochs.latest is place:
             self.epochs.latest = self.epochs.next
 
@@ -205,11 +225,14 @@ class Loader(Generic[Item]):
     def random_stream(self, *key: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(self.seed, spawn_key=key)
 
+    def _devices(self) -> list[torch.device]:
+        return list(dict.fromkeys([self.home, *(tensor.device for tensor in self._data)]))
+
     def _threads_and_depth(self, num_tasks: int) -> tuple[int, int]:
         threads = self.num_threads
         if threads is None:
             threads = self.default_thread_count() if num_tasks > 1 else 0
-        if self.is_trained or not all(map(suits_threads, {self.home, *self._devices})):
+        if self.is_trained or not self.works_ahead or not all(map(suits_threads, self._devices())):
             threads = 0
         if self.collective is not None:
             threads = min(threads, 1)
@@ -244,7 +267,7 @@ class Loader(Generic[Item]):
 
     def _made_ahead(self, tasks: list[Callable[[], Iterator[Item]]], threads: int, depth: int) -> Iterator[Item]:
         early, late = (self.device, None) if suits_threads(self.device) else (None, self.device)
-        gpu = next((each for each in (early, self.home, *self._devices) if each and is_gpu(each)), None)
+        gpu = next((each for each in (early, *self._devices()) if each and is_gpu(each)), None)
         streams = None if gpu is None else SideStreams(gpu)
         # Ranks must run equally far ahead on a collective store, whatever the size of their batches.
         adapts = self.prefetch is None and self.collective is None

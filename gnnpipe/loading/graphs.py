@@ -83,7 +83,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         }
         super().__init__(
             len(graphs),
-            batch_size=batch_size if batch_size is not None else max(len(graphs), 1) if self._budgets else 256,
+            batch_size=256 if batch_size is None else batch_size,
             shuffle=shuffle,
             drop_last=drop_last,
             seed=seed,
@@ -93,8 +93,9 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
             distributed=distributed,
         )
         self._samples: Any = self.graphs  # what the present pass reads
+        self._is_uncapped = batch_size is None and bool(self._budgets)
         self._sizes: dict[str, Array] = {}
-        self._usual: dict[int, Array] = {}  # by the number of ranks
+        self._usual: dict[int, tuple[int, Array]] = {}  # by the number of ranks
         self._measure()
 
     if TYPE_CHECKING:
@@ -111,6 +112,8 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         if self._sizes and self.num_items == len(self.graphs) and not isinstance(self.graphs, list):
             return
         self.num_items = len(self.graphs)
+        if self._is_uncapped:
+            self.batch_size = max(self.num_items, 1)
         for what, budget in self._budgets.items():
             sizes = _sizes(self.graphs, what)
             if sizes.max(initial=0) > budget:
@@ -123,9 +126,9 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
 
     def begin_pass(self) -> None:
         self._measure()
-        samples, reads_ahead = self.graphs, self.num_threads != 0
+        samples = self.graphs
         is_list = isinstance(samples, (list, tuple))
-        if is_list and reads_ahead and samples and _are_single_graphs(samples):
+        if is_list and self.works_ahead and samples and _are_single_graphs(samples):
             with torch.inference_mode(False), torch.enable_grad():
                 samples = collate(samples, self.ragged)
         is_packed = isinstance(samples, Pack)
@@ -133,14 +136,14 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         self.reads_from(tensors)
         self._samples = self.graphs if self.is_trained else samples  # a packed copy would not follow training
         self.batches_per_task = 1
-        if is_packed and reads_ahead:
+        if is_packed and self.works_ahead:
             shares = [budget / max(self._sizes[what].sum(), 1) for what, budget in self._budgets.items()]
             batch_bytes = min(self.batch_size / max(len(samples), 1), *shares, 1) * sum(each.nbytes for each in tensors)
             self.batches_per_task = int(min(max(_BYTES_PER_GATHER / (batch_bytes + 1), 1), 64))
 
     def __len__(self) -> int:
         self._measure()
-        return self._count(self._usual_order()) // self.world_size if self._budgets else super().__len__()
+        return self._usual_epoch()[0] // self.world_size if self._budgets else super().__len__()
 
     def cuts(self, order: Callable[[], Array]) -> Cuts:
         if not self._budgets:
@@ -152,22 +155,21 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
     def _count(self, order: Array) -> int:
         return len(self.cuts(lambda: order)) - 1
 
-    def _usual_order(self) -> Array:
-        """One that gives a usual number of batches."""
-        if not self.shuffle:
-            return super()._order(0)
+    def _usual_epoch(self) -> tuple[int, Array]:
+        """A usual number of batches over all ranks, and an order that gives it."""
         if self.world_size not in self._usual:
-            shuffler = np.random.default_rng(0)
-            trials = [shuffler.permutation(self.num_items) for _ in range(5)]
-            self._usual[self.world_size] = sorted(trials, key=self._count)[2]
+            count, shuffler = self.num_items, np.random.default_rng(0)
+            orders = [shuffler.permutation(count) for _ in range(5)] if self.shuffle else [np.arange(count)]
+            trials = sorted(((self._count(order), order) for order in orders), key=lambda trial: trial[0])
+            self._usual[self.world_size] = trials[len(trials) // 2]
         return self._usual[self.world_size]
 
     def _order(self, epoch: int) -> Array:
         """Trainers and schedulers ask for the length once, so a shuffle that gives another is drawn again."""
         if not (self._budgets and self.shuffle):
             return super()._order(epoch)
-        usual, shuffler = self._usual_order(), self.shuffler(epoch)
-        count, trials = self._count(usual), (shuffler.permutation(self.num_items) for _ in range(1000))
+        (count, usual), shuffler = self._usual_epoch(), self.shuffler(epoch)
+        trials = (shuffler.permutation(self.num_items) for _ in range(1000))
         return next((order for order in trials if self._count(order) == count), usual)
 
     def settings(self) -> dict[str, int]:

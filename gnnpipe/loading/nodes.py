@@ -13,7 +13,7 @@ from gnnpipe.hetero import HeteroBlock, Relation
 from gnnpipe.loading.adapter import AnyGraph, label
 from gnnpipe.loading.features import Data, Features
 from gnnpipe.loading.sampled import Fanouts, Inputs, Sampled, Source, SourceLoader
-from gnnpipe.loading.transfer import Device
+from gnnpipe.loading.transfer import Device, tensors_in
 from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Window
 from gnnpipe.tensors.inputs import as_ids, as_tensor, check_range
 from gnnpipe.tensors.mapping import Array
@@ -46,7 +46,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
 
     Args:
         graph: a sparse tensor, a `Graph`, a `HeteroGraph` or a store.
-        seeds: node ids or a mask; on a graph with types, a dict of those by type.
+        seeds: node ids, a mask or its name; on a graph with types, a dict of those by type.
         fanouts: those of `sample_blocks`, or a sampler: `sampler(seeds, generator=...) -> blocks`.
         x, y: a row per node: a tensor, an array, an `nn.Embedding`, a name in `ndata` or in the store, or a dict
             of those.
@@ -127,6 +127,11 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         graph, name = self.source.graph, label("seeds", key)
         if isinstance(seeds, Mapping):
             raise TypeError(f"{name} is a dict, but the graph has no node types; pass a list of ids")
+        if isinstance(seeds, str):
+            mask = graph.ndata().get(key, {}).get(seeds)
+            if getattr(mask, "dtype", None) != torch.bool:
+                raise ValueError(f"{name} is {seeds!r}, which is no boolean mask in the graph's ndata; pass node ids")
+            seeds = mask
         count = graph.num_nodes[key]
         ids = as_ids(seeds, name, graph.device, mask_of=count).to(torch.int64, copy=True)
         check_range(ids, name, 2**63 - 1 if count is None else count)
@@ -135,6 +140,9 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
     def begin_pass(self) -> None:
         super().begin_pass()
         self._read_per_seed()
+        if self._times:
+            times = [each.tensors if isinstance(each, Features) else each for each in self._times.values()]
+            self.reads_from([*self._data, *tensors_in(times)])
 
     def _read_per_seed(self) -> None:
         self._times = self._per_seed(self.seed_time, "seed_time", self.source.times_of)

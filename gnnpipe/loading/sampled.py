@@ -99,7 +99,7 @@ class Source:
         """All in this process that batches take values from."""
         weights = [edges.edge_weight for edges in self.graph.relations().values()]
         edata = [data for fields in self.graph.edata().values() for data in fields.values()]
-        given = [self.x.tensors, self.y.tensors, self.edge_x.tensors, self.options.get("prob")]
+        given = [self.x.tensors, self.y.tensors, self.edge_x.tensors, self.options, self.times]
         return tensors_in([weights, edata, given])
 
     def _in_place(self, value: Any, name: str) -> Any:
@@ -244,7 +244,7 @@ class SourceLoader(Loader[Item]):
         self.reads_from(source.tensors())
 
     def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[Item]:
-        if self.num_threads == 0 and self.source.is_outdated():
+        if not self.works_ahead and self.source.is_outdated():
             self.begin_pass()
         return super().make_batches(indexes, generator)
 

@@ -6,7 +6,7 @@ import torch
 
 import gnnpipe
 from gnnpipe import GraphLoader, LinkLoader, NodeLoader
-from tests.loading.common import Store, contents, paths, random_graph, shop
+from tests.loading.common import Store, contents, paths, random_graph, shop, workers
 from tests.sampling_reference import star
 
 MEMORIES = {
@@ -27,10 +27,27 @@ def test_without_threads_features_are_gathered_when_handed_out(make, wrap):
     assert seen == [{step} for step in range(20)]
 
 
-@pytest.mark.parametrize("pack", [list, gnnpipe.batch])
-def test_without_threads_graphs_are_gathered_when_handed_out(pack):
+@pytest.mark.parametrize("written", ["x", "e", "edge_time", "seed_time", "prob"])
+def test_threads_give_way_once_the_loop_writes_to_a_tensor(written):
+    def epoch(num_threads):
+        graph, batches = random_graph(), []
+        options = {"prob": torch.ones(400)} if written == "prob" else {}
+        if "time" in written:
+            options = {"edge_time": torch.arange(400), "seed_time": torch.full([60], 200)}
+        for mb in NodeLoader(graph, range(60), [2], x="x", batch_size=2, seed=0, num_threads=num_threads, **options):
+            batches += contents([mb])
+            if len(batches) > 2:
+                {**graph.ndata, **graph.edata, **options}[written][::2] += 5
+        assert not workers()
+        return batches
+
+    assert epoch(2) == epoch(0)
+
+
+@pytest.mark.parametrize(("pack", "num_threads"), [(list, 0), (gnnpipe.batch, 0), (gnnpipe.batch, None)])
+def test_graphs_are_gathered_when_handed_out(pack, num_threads):
     graphs, seen = pack(paths([2] * 6)), []
-    for batch in GraphLoader(graphs, batch_size=2, num_threads=0):
+    for batch in GraphLoader(graphs, batch_size=2, num_threads=num_threads):
         seen += batch.gdata["i"].tolist()
         for graph in graphs if pack is list else [graphs]:
             graph.gdata["i"] += 10

@@ -77,7 +77,10 @@ def test_same_at_any_thread_count_and_after_resuming():
 
 
 def test_a_mask_names_its_true_nodes_and_batches_pickle():
-    (mb,) = NodeLoader(random_graph(), torch.arange(60) % 25 == 0, [2], x="x")
+    graph = random_graph()
+    graph.ndata["train"] = torch.arange(60) % 25 == 0
+    assert NodeLoader(graph, "train", [2]).seeds.tolist() == [0, 25, 50]
+    (mb,) = NodeLoader(graph, graph.ndata["train"], [2], x="x")
     assert mb.seeds.tolist() == [0, 25, 50]
     assert contents([pickle.loads(pickle.dumps(mb))]) == contents([mb.to("cpu")]) == contents([mb])
 
@@ -220,6 +223,7 @@ def test_times_and_types_together():
     ("options", "message"),
     [
         ({"seeds": [0, 60]}, r"seeds\[1\] is 60"),
+        ({"seeds": "x"}, "no boolean mask"),
         ({"seeds": [0.5]}, "seeds must hold integers"),
         ({"seeds": {"user": [0]}}, "no node types"),
         ({"fanouts": 5}, "fanouts must be a list"),
