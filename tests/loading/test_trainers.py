@@ -57,7 +57,7 @@ def test_resumes_exactly(kind, when, tmp_path):
         assert resumed.batches == whole.batches[step:]
 
 
-@pytest.mark.parametrize("kind", ["nodes", "typed"])
+@pytest.mark.parametrize("kind", ["nodes", "typed", "links"])
 def test_log_weighs_a_batch_by_its_items(kind):
     class Logging(Recorder):
         def validation_step(self, batch):
