@@ -1,3 +1,4 @@
+import pickle
 from collections import Counter
 
 import numpy as np
@@ -7,9 +8,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnnpipe import Batch, Graph, batch, sample_blocks
-from gnnpipe.transforms import add_reverse_edges, add_self_loops, merge_parallel_edges, relabel
+from gnnpipe import Batch, Graph, HeteroGraph, batch, load, sample_blocks, save
+from gnnpipe.columns import Ragged
+from gnnpipe.transforms import add_reverse_edges, add_self_loops, add_virtual_node, merge_parallel_edges, relabel
 from tests.graphs import contents, graphs
+
+TRANSFORMS = [add_reverse_edges, add_self_loops, add_virtual_node, merge_parallel_edges]
+BUYS, FOLLOWS = ("user", "buys", "item"), ("user", "follows", "user")
 
 
 def rows(g):
@@ -85,7 +90,7 @@ def test_edges_that_differ_in_what_is_apart_are_not_merged():
     assert rows(merge_parallel_edges(g, edata={"e": "apart"})) == [(0, 1, 9, 9), (0, 1, 2, 5), (1, 0, 4, 9)]
 
 
-@pytest.mark.parametrize("transform", [add_reverse_edges, add_self_loops, merge_parallel_edges])
+@pytest.mark.parametrize("transform", TRANSFORMS)
 def test_global_modes_change_nothing(transform):
     half = torch.tensor([1, 2, 3], dtype=torch.float16)
     g = Graph.from_edges([0, 0, 1], [1, 1, 0], weight=half, edata={"e": half[:, None]})
@@ -120,15 +125,90 @@ def test_weights_keep_their_gradient(transform, expected):
     assert weight.grad.tolist() == expected
 
 
-@pytest.mark.parametrize("transform", [add_reverse_edges, add_self_loops, merge_parallel_edges])
+@pytest.mark.parametrize("transform", TRANSFORMS)
 @given(st.lists(graphs(weighted=True), min_size=1, max_size=3))
 def test_a_batch_is_transformed_graph_by_graph(transform, members):
     result = transform(batch(members))
     assert isinstance(result, Batch)
     assert [contents(g) for g in result] == [contents(transform(g)) for g in members]
-    assert [(g.ndata["x"].tolist(), g.gdata["y"]) for g in result] == [
-        (g.ndata["x"].tolist(), g.gdata["y"]) for g in members
-    ]
+
+
+@given(graphs())
+def test_virtual_node(device, g):
+    g, hub = g.to(device), g.num_nodes
+    result = add_virtual_node(g, 0.5, {"x": [3, 4]}, {"e": 7})
+    spokes = [(v, hub, 0.5, [7, 7]) for v in range(hub)] + [(hub, v, 0.5, [7, 7]) for v in range(hub)]
+    assert rows(result) == rows(g) + spokes
+    assert result.ndata["x"].tolist() == [*g.ndata["x"].tolist(), [3, 4]]
+    rebuilt = Graph.from_edges(*result.edge_index, hub + 1, result.weight, result.ndata, result.edata, result.gdata)
+    assert contents(result) == contents(rebuilt)
+
+
+@pytest.mark.parametrize(
+    ("column", "empty"),
+    [
+        (lambda: ["a", "b", "a", "c"], ""),
+        (lambda: Ragged([[1], [1, 0], [1], [0, 1]]), []),
+        (lambda: torch.tensor([[1.0, 0], [0, 1], [1, 0], [0, 2]]).to_sparse(), [0, 0]),
+    ],
+)
+def test_every_kind_of_column(column, empty):
+    def read(g):
+        data = g.edata["e"]
+        return [
+            row if isinstance(row, str) else row.tolist()
+            for row in (data.to_dense() if hasattr(data, "layout") else data)
+        ]
+
+    g = Graph.from_edges([0, 0, 1, 1], [1, 1, 0, 0], edata={"e": column()})
+    before = read(g)
+    assert read(add_reverse_edges(batch([g]))) == [*before, before[1], before[3]]
+    assert read(add_self_loops(g)) == [*before, empty, empty]
+    assert read(add_virtual_node(g)) == before + [empty] * 4
+    assert (read(merge_parallel_edges(g)), read(merge_parallel_edges(g, edata={"e": "apart"}))) == (before[::2], before)
+    with pytest.raises(ValueError, match="no 'sum'"):
+        merge_parallel_edges(g, edata={"e": "sum"})
+
+
+def typed():
+    edges = {BUYS: [[1, 0, 1], [0, 2, 0]], FOLLOWS: [[0, 1], [1, 1]]}
+    return HeteroGraph.from_edges(
+        edges, weight={BUYS: [1.0, 2.0, 4.0]}, edata={BUYS: {"e": [5, 6, 7]}, FOLLOWS: {"e": [8, 9]}}
+    )
+
+
+def relations(hg):
+    return {
+        key: [own.edge_index.tolist(), own.weight.tolist(), own.adj.to_dense().tolist()]
+        for key, own in hg.relations.items()
+    }
+
+
+def test_reverse_relations_are_remembered(tmp_path):
+    hg, known = (
+        add_reverse_edges(typed()),
+        {("item", "rev_buys", "user"): BUYS, ("user", "rev_follows", "user"): FOLLOWS},
+    )
+    for key, original in known.items():
+        assert rows(hg[key]) == [(v, u, *data) for u, v, *data in rows(hg[original])]
+        assert hg[key].adj.to_dense().equal(hg[original].adj.to_dense().T)
+    save(hg, tmp_path / "graph")
+    by_hand = HeteroGraph.from_edges({key: hg[key].edge_index for key in reversed(list(hg.relations))})
+    copies = [load(tmp_path / "graph"), pickle.loads(pickle.dumps(hg)), hg.to("cpu"), add_reverse_edges(by_hand)]
+    for copy in [*copies, batch([hg, hg])[1], add_reverse_edges(hg), add_self_loops(hg), merge_parallel_edges(hg)]:
+        assert (copy.reverse_of, len(copy.relations)) == (known, 4)
+    with pytest.raises(ValueError, match=r"not .* turned around"):
+        add_reverse_edges(HeteroGraph.from_edges({BUYS: [[0], [1]], ("item", "rev_buys", "user"): [[0], [1]]}))
+
+
+def test_the_other_transforms_on_a_typed_graph():
+    looped, merged, virtual = add_self_loops(typed()), merge_parallel_edges(typed()), add_virtual_node(typed(), 0.5)
+    assert (rows(looped[BUYS]), rows(looped[FOLLOWS])[2:]) == (rows(typed()[BUYS]), [(0, 0, 1, 0)])
+    assert rows(merged[BUYS]) == [(1, 0, 5, 5), (0, 2, 2, 6)]
+    assert virtual["item", "to_virtual", "virtual"].adj.to_dense().tolist() == [[0.5] * 3]
+    assert virtual["virtual", "from_virtual", "user"].adj.to_dense().tolist() == [[0.5]] * 2
+    for transform in TRANSFORMS:
+        assert list(map(relations, transform(batch([typed(), typed()])))) == [relations(transform(typed()))] * 2
 
 
 @pytest.mark.parametrize(
@@ -164,6 +244,41 @@ def test_relabel(first, second):
     assert old.tolist() == sorted({*originals[0], *originals[1]})
     assert [[old.tolist()[i] for i in ids] for ids in numbered] == originals
     assert {ids.dtype for ids in numbered} == {torch.int64}
+
+
+@given(st.lists(st.integers(-5, 9), unique=True), st.lists(st.integers(-5, 9)), st.sampled_from([int, str]))
+def test_relabel_keeps_the_numbers_that_it_is_given(known, column, kind):
+    known, column = list(map(kind, known)), list(map(kind, column))
+    numbered, ids = relabel(column, ids=known)
+    assert ids.tolist() == known + sorted({*column} - {*known})
+    assert ids[numbered.numpy()].tolist() == column
+    assert relabel(column, ids=ids, extend=False)[0].equal(numbered)
+
+
+def test_a_typed_mapping_is_saved_with_the_graph(tmp_path):
+    table = pd.DataFrame({"user": ["cy", "al"], "item": [10**15, 7]})
+    edges, ids = relabel({BUYS: (table["user"], table["item"]), FOLLOWS: (["bo"], ["al"])})
+    assert [pair.tolist() for pair in edges.values()] == [[[2, 0], [1, 0]], [[1], [0]]]
+    save(HeteroGraph.from_edges(edges, ndata={kind: {"id": own} for kind, own in ids.items()}), tmp_path / "graph")
+    known = {kind: data["id"] for kind, data in load(tmp_path / "graph").ndata.items()}
+    edges, ids = relabel({FOLLOWS: (["abe"], ["cy"])}, ids=known)
+    assert (edges[FOLLOWS].tolist(), ids["user"].tolist()) == ([[3], [2]], ["al", "bo", "cy", "abe"])
+    assert ids["item"].tolist() == [7, 10**15]
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "message"),
+    [
+        (["a", "z"], {"ids": ["a"], "extend": False}, "'z' is not among ids"),
+        (["a"], {"ids": ["b", "a", "b"]}, "'b' twice"),
+        (["1"], {"ids": [1]}, "all integers or all strings"),
+        ({BUYS: ([1], [2])}, {"ids": [1]}, "dict by node type"),
+        ({BUYS: ([1], [2, 3])}, {}, "one length"),
+    ],
+)
+def test_relabel_refuses_a_bad_mapping(column, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        relabel(column, **options)
 
 
 @pytest.mark.parametrize(

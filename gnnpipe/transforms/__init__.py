@@ -2,5 +2,6 @@
 
 from gnnpipe.transforms.edges import add_reverse_edges, add_self_loops, merge_parallel_edges
 from gnnpipe.transforms.ids import relabel
+from gnnpipe.transforms.virtual import add_virtual_node
 
-__all__ = ["add_reverse_edges", "add_self_loops", "merge_parallel_edges", "relabel"]
+__all__ = ["add_reverse_edges", "add_self_loops", "add_virtual_node", "merge_parallel_edges", "relabel"]

@@ -149,7 +149,7 @@ def add_self_loops(
         src, dst = edges.topology.edge_index()
         lacks_loop = torch.ones(edges.num_dst, dtype=torch.bool, device=src.device)
         nodes = lacks_loop.index_fill_(0, src[src == dst], not only_missing).nonzero().view(-1)
-        return padded(edges, torch.cat([src, nodes]), torch.cat([dst, nodes]), weight, fills)
+        return EdgeList(torch.cat([src, nodes]), torch.cat([dst, nodes]), *padded(edges, len(nodes), weight, fills))
 
     return map_edges(graph, change)
 

@@ -13,7 +13,7 @@ from gnnpipe.tensors.inputs import CPU, ArrayLike, as_integers
 
 
 @overload
-def relabel(  # type: ignore[overload-overlap]
+def relabel(
     edges: Mapping[Relation, ArrayLike], /, *, ids: Mapping[str, ArrayLike] | None = ..., extend: bool = ...
 ) -> tuple[dict[Relation, Tensor], dict[str, Any]]: ...
 @overload

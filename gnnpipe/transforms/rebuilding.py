@@ -42,9 +42,9 @@ def parts_of(graph: Graph | HeteroGraph) -> list[Edges]:
 
 
 def map_edges(graph: AnyGraph, change: Callable[[Edges, Any], EdgeList | None]) -> AnyGraph:
-    """`graph` with `change(edges, relation)` in place of each relation's edges. None leaves them as they are."""
+    """`graph` with `change(edges, relation)` in place of its edges. None leaves a relation as it is."""
     if isinstance(graph, HeteroBatch):
-        return each_graph(graph, lambda member: map_edges(member, change))
+        return cast(AnyGraph, each_graph(graph, lambda member: map_edges(member, change)))
     if isinstance(graph, HeteroGraph):
         relations = {}
         for key, old in graph.relations.items():
@@ -55,14 +55,14 @@ def map_edges(graph: AnyGraph, change: Callable[[Edges, Any], EdgeList | None]) 
         rest = graph.num_nodes, graph.ndata, None, graph.gdata
         return cast(AnyGraph, HeteroGraph.from_relations(relations, *rest, reverse_of=graph.reverse_of))
     plain = cast(Graph, graph)
-    src, dst, weight, edata = change(plain, None) or (*plain.edge_index, plain.edge_weight, plain.edata)
+    src, dst, weight, edata = cast(EdgeList, change(plain, None))
     if isinstance(plain, Batch):
         return cast(AnyGraph, pack_edges(src, dst, plain.node_ptr, weight, plain.ndata, edata, plain.gdata))
     topology = Topology.from_edges(src, dst, plain.num_nodes, plain.num_nodes)
     return cast(AnyGraph, Graph.from_topology(topology, weight, plain.ndata, edata, plain.gdata))
 
 
-def each_graph(graphs: HeteroBatch, change: Callable[[HeteroGraph], HeteroGraph]) -> Any:
+def each_graph(graphs: HeteroBatch, change: Callable[[HeteroGraph], HeteroGraph]) -> HeteroBatch:
     return batch([change(member) for member in graphs.unbatch()])
 
 
@@ -76,22 +76,24 @@ def by_key(
     return {key: given.get(key, default) for key in keys}
 
 
-def padded(edges: Edges, src: Tensor, dst: Tensor, weight: ArrayLike, fills: Mapping[str, ArrayLike]) -> EdgeList:
-    """The edges `src -> dst`, of which those after the graph's own get `weight` and `fills`."""
-    count = len(src) - edges.num_edges
+def padded(
+    edges: Edges, count: int, weight: ArrayLike, fills: Mapping[str, ArrayLike]
+) -> tuple[Tensor | None, dict[str, Any]]:
+    """The weights and edge data, and then `count` rows of `weight` and of `fills`."""
     stays_unweighted = edges.edge_weight is None and isinstance(weight, (int, float)) and weight == 1
     edata = {key: extended(data, fills[key], count, f"edata[{key!r}]") for key, data in edges.edata.items()}
-    return EdgeList(src, dst, None if stays_unweighted else extended(edges.weight, weight, count, "weight"), edata)
+    return None if stays_unweighted else extended(edges.weight, weight, count, "weight"), edata
 
 
 def extended(data: Any, fill: ArrayLike, count: int, name: str) -> Any:
     """A column, and then `count` rows of `fill`. None stands for zeros, or for an empty row."""
     if not is_dense(data):
-        return join_rows(
-            [data, take_rows(_one_row(data, fill, name), torch.zeros(count, dtype=torch.int64, device=data.device))]
-        )
+        copies = torch.zeros(count, dtype=torch.int64, device=data.device)
+        return join_rows([data, take_rows(_one_row(data, fill, name), copies)])
+    if fill is None:
+        return concatenate([data, data.new_zeros(count, *data.shape[1:])])
     # Through NumPy, Python's floats keep their double precision.
-    given = fill if isinstance(fill, Tensor) else as_column(np.asarray(0 if fill is None else fill), name)
+    given = fill if isinstance(fill, Tensor) else as_column(np.asarray(fill), name)
     if not isinstance(given, Tensor):
         raise TypeError(f"{name} is {fill!r}, but the graph's holds numbers")
     row = given.to(data.device, data.dtype)

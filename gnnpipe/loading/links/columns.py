@@ -28,6 +28,7 @@ def look_up_names(graph: Adapter, given: Any, name: str, what: Literal["nodes", 
     def has(key: Any, value: str) -> bool:
         return named.get(key) is None or value in named[key]  # a store need not tell
 
+    values: dict[Any, Any]
     if isinstance(given, str):
         values = {key: given for key in counts if has(key, given)} or dict.fromkeys(counts, given)
     else:

@@ -33,7 +33,7 @@ class Found(NamedTuple):
 
     def where(self, mask: Tensor) -> "Found":
         places = mask.nonzero().view(-1)
-        return self._make(part.index_select(0, places) for part in self)
+        return Found(*(part.index_select(0, places) for part in self))
 
 
 class Lookup:

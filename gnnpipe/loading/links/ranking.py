@@ -64,7 +64,7 @@ def rank_links(
     given = read_pairs(adapt(graph), pairs, "pairs")
     with torch.no_grad():
         if isinstance(graph, Graph):
-            return _ranks(graph.topology, *given.values(), score, corrupt, batch_size)
+            return _ranks(graph.topology, given[None], score, corrupt, batch_size)
         return {
             key: _ranks(graph[key].topology, own, partial(_scores_in, score, key), corrupt, batch_size)
             for key, own in given.items()
@@ -103,7 +103,7 @@ def _passes(scores: Tensor, own: Tensor) -> Tensor:
     marks = torch.empty_like(scores)  # comparisons and sums are vectorised only if they keep their dtype
     is_exact = scores.dtype == torch.float64 or (scores.dtype == torch.float32 and scores.shape[1] <= 2**24)
     dtype = scores.dtype if is_exact else torch.int64
-    above = torch.gt(scores, own, out=marks).sum(1, dtype=dtype).long()
+    above: Tensor = torch.gt(scores, own, out=marks).sum(1, dtype=dtype).long()
     return above.add_(torch.ge(scores, own, out=marks).sum(1, dtype=dtype).long())
 
 

@@ -23,11 +23,13 @@ class Links(NamedTuple):
     time: Tensor | None = None
 
     def take(self, rows: Tensor) -> "Links":
-        return self._make(None if part is None else part.index_select(0, rows) for part in self)
+        relation, time = (None if part is None else part.index_select(0, rows) for part in self[2:])
+        return Links(self.src.index_select(0, rows), self.dst.index_select(0, rows), relation, time)
 
     def joined(self, other: "Links") -> "Links":
-        pairs = zip(self, other, strict=True)
-        return self._make(None if a is None or b is None else torch.cat([a, b]) for a, b in pairs)
+        both = zip(self[2:], other[2:], strict=True)
+        relation, time = (None if a is None or b is None else torch.cat([a, b]) for a, b in both)
+        return Links(torch.cat([self.src, other.src]), torch.cat([self.dst, other.dst]), relation, time)
 
 
 class Runs:
