@@ -49,8 +49,12 @@ class Block(Adjacency):
         graph_edata: Mapping[str, Column] | None = None,  # the whole graph's, gathered on first use
     ) -> None:
         self._rows = Topology(indptr, indices, None, src_nodes.shape[0])
-        self._given_ids, self._weight = edge_ids, weight
-        self._fill(src_nodes, dst_nodes, graph_edata)
+        self._given_ids, self._own_weight = edge_ids, weight
+        self.src_nodes, self.dst_nodes = src_nodes, dst_nodes
+        self._edata: dict[str, Column] = {}
+        self._ungathered: dict[str, Column] = {}
+        if graph_edata:
+            self._take_edata(graph_edata)
 
     @classmethod
     def drawn(
@@ -61,17 +65,17 @@ class Block(Adjacency):
         degrees: Tensor | None,
         graph_edata: Mapping[str, Column] | None,
     ) -> AnyBlock:
-        block = cls.__new__(cls)
-        block._draw, block._rows, block._degrees = draw, draw.topology, degrees
-        block._fill(src_nodes, dst_nodes, graph_edata)
+        rows = draw.topology
+        block = cls(rows.indptr, rows.indices, src_nodes, dst_nodes, rows.indices)
+        block._draw, block._degrees = draw, degrees
+        if graph_edata:
+            block._take_edata(graph_edata)
         return block
 
-    def _fill(self, src_nodes: Tensor, dst_nodes: Tensor, graph_edata: Mapping[str, Column] | None) -> None:
-        self.src_nodes, self.dst_nodes = src_nodes, dst_nodes
-        self._edata: dict[str, Column] = {}
-        self._ungathered = dict(graph_edata) if graph_edata else {}
+    def _take_edata(self, graph_edata: Mapping[str, Column]) -> None:
+        self._ungathered = dict(graph_edata)
         # Whether a gradient flows must not depend on who happens to read it first.
-        if graph_edata and any(data.requires_grad for data in graph_edata.values()):
+        if any(data.requires_grad for data in graph_edata.values()):
             self._edata, self._ungathered = self._gather(), {}
 
     @property
@@ -172,7 +176,7 @@ class Block(Adjacency):
         return weight
 
     def _gather(self) -> dict[str, Column]:
-        return {key: take_rows(data, self.edge_ids) for key, data in self._ungathered.items()} | self._edata
+        return {**{key: take_rows(data, self.edge_ids) for key, data in self._ungathered.items()}, **self._edata}
 
     _wide_indptr, _sorted, _sorted_ids = derived(_widen), derived(_sort), derived(_look_up)
     _sorted_weights, _gathered = derived(_sort_weights), derived(_gather)
@@ -185,9 +189,8 @@ class Block(Adjacency):
     def in_any_order(self) -> Adjacency:
         """Always the order drawn, so that a sum does not depend on what has been read. A write overrules that."""
         draw = self._draw
-        if draw is None or (
-            not torch.compiler.is_compiling() and any(write_count(t) != n for t, n in self._handed_out)
-        ):
+        handed_out = () if torch.compiler.is_compiling() else self._handed_out
+        if draw is None or (handed_out and any(write_count(tensor) != count for tensor, count in handed_out)):
             return self
         if self._loans is None and not self._has_own_weight:
             return draw

@@ -124,7 +124,7 @@ class HeteroBlock(Record):
     def _cut_all(self) -> dict[Relation, Block]:
         places = self._rows.places
         by_turn = {place: relation for relation, place in places.items()}
-        size = max(_POINTERS_AT_ONCE // (max(self.num_dst.values()) + 1), 1)
+        size = max(_POINTERS_AT_ONCE // (max(list(self.num_dst.values())) + 1), 1)
         blocks: dict[Relation, Block] = {}
         for first in range(0, len(places), size):
             with torch.enable_grad():  # whether edge data get a gradient must not depend on who reads first

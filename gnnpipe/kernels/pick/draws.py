@@ -35,10 +35,13 @@ def scaled_draw(degree: Tensor, uniform: Tensor) -> Tensor:
 
 
 def draw_distinct(degree: Tensor, k: int, highest: int, generator: Generator | None) -> Tensor:
-    """[k, m] distinct offsets below `degree` [m], every subset equally likely. Degrees are from k to `highest`."""
+    """[k, m] distinct offsets below `degree` [m], every subset equally likely. No degree is above `highest`.
+
+    Up to a k of 24 a row may be shorter than k. It gets all its offsets in its first slots.
+    """
     uniform = uniforms(k, degree.size(0), degree.device, generator)
     # The first method is quadratic in k, and makes more calls than the second, but cheaper ones.
-    if k <= 16 or (k <= 128 and degree.size(0) >= 256):
+    if k <= 24 or (k <= 128 and degree.size(0) >= 256):
         return lehmer_draw(degree, uniform, highest)
     return floyd_draw(degree, uniform, False)
 
@@ -46,7 +49,7 @@ def draw_distinct(degree: Tensor, k: int, highest: int, generator: Generator | N
 def lehmer_draw(degree: Tensor, uniform: Tensor, highest: int) -> Tensor:
     """Slot j draws a rank among the `degree - j` offsets that the slots before it left."""
     k, size = uniform.size(0), degree.double()
-    rank = uniform.mul_(size - slot_numbers(k, size)).to(torch.int16 if highest < 32768 else degree.dtype)
+    rank = uniform.mul_(size - slot_numbers(k, size)).to(torch.int16 if highest < 32768 else degree.dtype).clamp_min_(0)
     # From the back: putting slot j's offset back moves each later rank at or above it up by one.
     slots = rank.unbind(0)
     above = rank.new_empty([k - 1, rank.size(1)])

@@ -72,8 +72,9 @@ def number_by_scan(found: Tensor, known: Tensor, num_ids: int) -> tuple[Tensor, 
     """Marks the found ids among all ids: fewer random accesses, at the price of a pass over all."""
     num_known = known.size(0)
     marks = torch.zeros([num_ids], dtype=torch.uint8, device=found.device)
-    for piece in found.split(131072):
-        marks.scatter_(0, piece.long(), marks.new_ones([piece.size(0)]))
+    ones = marks.new_ones([min(found.size(0), 32768)])
+    for piece in found.split(32768):
+        marks.scatter_(0, piece.long(), ones)
     marks.scatter_(0, known, marks.new_zeros([num_known]))
     rank = marks.to(torch.int32 if num_ids + num_known < 2147483647 else torch.int64).cumsum_(0)
     num_new, place = int(rank[-1]), counting(num_known, found.device).to(rank.dtype)

@@ -94,7 +94,7 @@ def group_rows(count: Tensor, widths: list[int]) -> list[Tensor]:
 
 def pitch(m: int) -> int:
     """The columns to allocate for m rows. At an odd number of cache lines, a row's slots do not evict each other."""
-    return m if m < 256 else (m + 15) // 32 * 32 + 16
+    return m if m < 512 else (m + 15) // 32 * 32 + 16
 
 
 def slot_numbers(width: int, like: Tensor) -> Tensor:

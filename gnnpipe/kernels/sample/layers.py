@@ -87,7 +87,7 @@ def count_runs(view: View, num_rows: int, rule: Rule) -> int:
     if rule.fanout >= 0 and rule.weights is None:
         width = rule.fanout if rule.replace else min(rule.fanout, width)
     count, work = 1, num_rows * (width + 2) if view.indices.is_cpu else 0
-    while work > (131072 if count == 1 else 262144 * count) and 2 * count <= num_rows:
+    while work > (196608 if count == 1 else 393216 * count) and 2 * count <= num_rows:
         count *= 2
     return count
 
