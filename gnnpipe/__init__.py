@@ -9,9 +9,10 @@ from gnnpipe.batching.collation import collate
 from gnnpipe.batching.graphs import Batch, batch, unbatch
 from gnnpipe.batching.padding import pad, pad_rows
 from gnnpipe.block import Block, Neighbors
+from gnnpipe.columns import Ragged, Strings
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
-from gnnpipe.loading import GraphLoader, LinkLoader, NodeLoader, infer_layerwise, split_edges
+from gnnpipe.loading import GraphLoader, LinkLoader, NodeLoader, infer_layerwise, rank_links, split_edges
 from gnnpipe.loading.links import splitting
 from gnnpipe.messages import aggregate_edges, edge_softmax
 from gnnpipe.sampling import sample_blocks, sample_neighbors, to_block
@@ -29,6 +30,8 @@ __all__ = [
     "NeighborSampler",
     "Neighbors",
     "NodeLoader",
+    "Ragged",
+    "Strings",
     "aggregate",
     "aggregate_edges",
     "batch",
@@ -41,6 +44,7 @@ __all__ = [
     "load",
     "pad",
     "pad_rows",
+    "rank_links",
     "sample_blocks",
     "sample_neighbors",
     "sampling",

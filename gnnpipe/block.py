@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
+from gnnpipe.casting import Castable
 from gnnpipe.columns import Column, take_rows
 from gnnpipe.draw import Draw
+from gnnpipe.fields import Fields
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import write_count
@@ -26,7 +28,7 @@ class Neighbors(NamedTuple):
     weight: Tensor  # [num_edges]
 
 
-class Block(Adjacency):
+class Block(Adjacency, Castable):
     """The edges of one model layer, from `src_nodes` to `dst_nodes`, in local ids.
 
     `edge_index`, `edge_ids`, `weight` and `edata` are all in the order of `adj`'s entries. A sampler's block sorts
@@ -203,10 +205,14 @@ class Block(Adjacency):
         # A block that travels takes its own rows of edge data along, not the whole graph's.
         edges, draw = self.in_any_order(), self._draw
         state = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        state |= {"topology": edges.topology, "edge_weight": edges.edge_weight, "_edata": dict(self.edata)}
+        state |= {"topology": edges.topology, "edge_weight": edges.edge_weight, "_edata": self._own_edata()}
         if draw is None or edges is self:
             return state | {"edge_ids": self.edge_ids, "degrees": self._degrees}
         return state | {"drawn_ids": draw.drawn_ids(), "degrees": self._degrees}
+
+    def _own_edata(self) -> dict[str, Column]:
+        """`Fields` knows how sparse data travel."""
+        return Fields("edata", self.num_edges, self.device, self.edata) if self.edata else {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)

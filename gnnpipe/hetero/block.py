@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from gnnpipe.block import Block
+from gnnpipe.casting import Castable
+from gnnpipe.columns import Column
 from gnnpipe.draw import Draw
 from gnnpipe.hetero.names import Relation, find_relation, has_relation
 from gnnpipe.kernels.rows.ragged import pointers, ramps
-from gnnpipe.record import Record
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import read_only
 
@@ -41,7 +42,7 @@ class TypedRows(NamedTuple):
     uneven: Collection[Relation]  # those whose edges were not all equally likely
 
 
-class HeteroBlock(Record):
+class HeteroBlock(Castable):
     """A `Block` for every relation, over `src_nodes` and `dst_nodes` that are dicts with every node type.
 
     `layer[relation]` is that block, and `layer.relations` has them all. The edges of all relations lie end
@@ -57,13 +58,13 @@ class HeteroBlock(Record):
         src_seed: dict[str, Tensor] | None,  # in temporal sampling, the seed that each node was sampled for
         dst_seed: dict[str, Tensor] | None,
         weights: dict[Relation, Tensor],  # of the edges as drawn, for weighted relations
-        graph_edata: Mapping[Relation, Mapping[str, Tensor]],  # the whole graph's, gathered on first use
+        graph_edata: Mapping[Relation, Mapping[str, Column]],  # the whole graph's, gathered on first use
     ) -> None:
         self._draw, self._rows = draw, rows
         self.src_nodes, self.dst_nodes = src_nodes, dst_nodes
         self.src_seed, self.dst_seed = src_seed, dst_seed
         self._weights, self._ungathered = weights, graph_edata
-        self._edata: dict[Relation, dict[str, Tensor]] = {}
+        self._edata: dict[Relation, dict[str, Column]] = {}
 
     @staticmethod
     def from_blocks(
@@ -184,6 +185,9 @@ class HeteroBlock(Record):
 
     def all_edges(self) -> TypedEdges:
         """The edges of every relation in one list, for models that would not loop over hundreds of blocks."""
+        return self._list_edges() if torch.compiler.is_compiling() else self._edge_list
+
+    def _list_edges(self) -> TypedEdges:
         layout, draw = self._rows, self._draw
         number = {place: i for i, place in enumerate(layout.places.values())}
         numbers = [number[place] for place in range(len(number))]
@@ -195,6 +199,8 @@ class HeteroBlock(Record):
         dst, turn = ramps(row_dst, 0, draw.topology.indptr, total), _repeat(None, edge_bounds, total)
         ids = draw.sorted_ids() - first_ids.index_select(0, turn)
         return TypedEdges(draw.sorted_columns().clone(), dst, relations.index_select(0, turn), ids)
+
+    _edge_list = derived(_list_edges)
 
     def _as_tensor(self, lists: list[list[int]]) -> Tensor:
         if torch.compiler.is_compiling():
@@ -218,7 +224,7 @@ class HeteroBlock(Record):
             "_indices": rows.indices,
             "_edge_ids": self._draw.drawn_ids(),
             "_weights": {key: weight for key, weight in (self._weights | weights).items() if weight is not None},
-            "_edata": self._edata | {key: dict(block.edata) for key, block in blocks.items()},
+            "_edata": self._edata | {key: block._own_edata() for key, block in blocks.items()},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

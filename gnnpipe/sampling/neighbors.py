@@ -1,6 +1,6 @@
 """Neighbour sampling in two steps, and for several small batches at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Generator, Tensor
@@ -25,7 +25,7 @@ def sample_batches(
     prob: ArrayOrName | None = None,
     edge_dir: EdgeDir = "in",
     generator: Generator | None = None,
-) -> list[list[Block]]:
+) -> Iterator[list[Block]]:
     """`sample_blocks` for each of several small batches of checked int64 seeds, for the fixed cost of one."""
     plain = Plain(graph, torch.cat(seeds), Options(replace, prob, None, edge_dir, generator), list(map(len, seeds)))
     return plain.wrap_batches(*sample_layers(plain, plain.rules(fanouts)))

@@ -1,7 +1,6 @@
 """A graph with one type of node, or a sparse tensor, as the engine samples it."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -58,18 +57,19 @@ class Plain(Prepared[Block]):
             blocks.append(block)
         return blocks
 
-    def wrap_batches(self, layers: Sequence[Layer], frontiers: Sequence[Frontier]) -> list[list[Block]]:
-        """`wrap` for each batch."""
-        nodes = [[part.clone() for part in each[1].split_with_sizes(each[3])] for each in frontiers]
-        batches: list[list[Block]] = [[] for _ in self.sizes]
-        for i, (indptr, positions, columns, degrees, rows, edges, _) in enumerate(layers):
-            sizes = frontiers[i][3]
-            draw = Draw(indptr, columns, max(sizes), positions, self.view.edge_ids)
-            own_columns = columns.split_with_sizes([end - begin for begin, end in pairwise(edges)])
-            for b, own_degrees in enumerate(degrees.split_with_sizes(frontiers[i + 1][3])):
-                part = draw.part(indptr[rows[b] : rows[b + 1] + 1] - edges[b], own_columns[b], sizes[b], edges[b], 0)
-                batches[b].append(self._block(part, nodes[i][b], nodes[i + 1][b], own_degrees))
-        return batches
+    def wrap_batches(self, layers: Sequence[Layer], frontiers: Sequence[Frontier]) -> Iterator[list[Block]]:
+        """`wrap` for each batch, which reads the graph's weights and data when it is taken."""
+        nodes = [each[1].split_with_sizes(each[3]) for each in frontiers]
+        draws = [
+            Draw(each[0], each[2], max(frontiers[i][3]), each[1], self.view.edge_ids) for i, each in enumerate(layers)
+        ]
+        for b in range(len(self.sizes)):
+            own_nodes, blocks = [parts[b].clone() for parts in nodes], []
+            for i, (indptr, _, columns, degrees, rows, edges, _) in enumerate(layers):
+                own = indptr[rows[b] : rows[b + 1] + 1] - edges[b], columns[edges[b] : edges[b + 1]]
+                part = draws[i].part(*own, frontiers[i][3][b], edges[b], 0)
+                blocks.append(self._block(part, own_nodes[i], own_nodes[i + 1], degrees[rows[b] : rows[b + 1]]))
+            yield blocks
 
     def _block(self, draw: Draw, src: Tensor, dst: Tensor, degrees: Tensor) -> Block:
         if (weight := self.graph.edge_weight) is not None:

@@ -99,7 +99,7 @@ class Past:
         times = [(_read(each, clock, one_will_do=True), each.name) for each in seeds]
         self.times = Times(self._timeline.keys, self._timeline.rank_bits, self._ranks(times, options.ties), None)
         if options.window is not None:
-            self.times = self.times._replace(floors=self._ranks(times, False, _as_span(options.window)))
+            self.times = self.times._replace(floors=self._ranks(times, False, _as_span(options.window, clock)))
 
     def _ranks(self, times: list[tuple[Tensor, str]], after: bool, less: float = 0) -> Tensor:
         ranks = [self._timeline.first_rank(*each, bool(after), less) for each in times]
@@ -126,10 +126,11 @@ def _read(column: Timed, clock: Clock, one_will_do: bool = False) -> Tensor:
     return times.contiguous() if one_will_do else times
 
 
-def _as_span(window: Window) -> float:
+def _as_span(window: Window, clock: Clock) -> float:
     """Dates are nanoseconds, and so is a duration."""
     span: object = window
-    if isinstance(window, (datetime.timedelta, np.timedelta64)):
+    is_duration = isinstance(window, (datetime.timedelta, np.timedelta64))
+    if is_duration:
         duration = getattr(window, "asm8", window)  # pandas keeps its nanoseconds there
         span = int(np.asarray(duration, "timedelta64[ns]").view(np.int64))
     elif isinstance(window, Tensor) and window.dim() == 0:
@@ -138,4 +139,5 @@ def _as_span(window: Window) -> float:
         raise TypeError(f"window must be one number, or a timedelta for dates, not {window!r}")
     if not float(span) >= 0:
         raise ValueError(f"window must be at least 0, not {window}")
+    clock.read(np.datetime64(0, "ns") if is_duration else 0, "window")  # durations go with dates alone
     return int(span) if isinstance(span, (int, np.integer)) else float(span)

@@ -34,9 +34,14 @@ class Snapshot:
     def holds(self, tensor: Tensor, is_counted: bool) -> bool:
         if tensor.dtype != self._source.dtype or tensor.shape != self._source.shape:
             return False
-        if not self.is_exact and is_counted and not tensor.is_inference() and _stamp(tensor) == self._stamp:
+        stamp = None if self.is_exact or not is_counted or tensor.is_inference() else _stamp(tensor)
+        if stamp is not None and stamp == self._stamp:
             return self._spot_values.equal(tensor[self._spots])
-        return self._values is not None and self._values.equal(tensor)
+        if self._values is None or not self._values.equal(tensor):
+            return False
+        if stamp is not None:
+            self._source, self._stamp = tensor.detach(), stamp
+        return True
 
     def holds_at(self, tensor: Tensor, places: Sequence[Tensor]) -> bool:
         """Whether a whole snapshot agrees with `tensor` at these places."""
