@@ -4,8 +4,8 @@ Inside a loader, all that is per node is a dict by node type, and all that is pe
 A graph without types has the one key None.
 """
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -36,7 +36,7 @@ class Adapter:
 
     is_local = True  # its edges and data are in this process
     collective: object = None  # the store, if every rank must call it in the same order
-    has_features = sends_features = False  # whether a store gives rows by name at all, and along with its blocks
+    sends_features = False  # whether a store gives node data along with its blocks
 
     def __init__(self, graph: Any) -> None:
         edges = as_adjacency(graph, "the graph")
@@ -54,6 +54,10 @@ class Adapter:
 
     def edata(self) -> Mapping[Any, Mapping[str, Tensor]]:
         return {key: getattr(edges, "edata", {}) for key, edges in self.relations().items()}
+
+    def fetcher(self, what: Literal["nodes", "edges"]) -> Callable[[str, Any], Any] | None:
+        """How to ask a store for rows of its named data, if it gives them."""
+        return getattr(self.given, "fetch_features" if what == "nodes" else "fetch_edge_data", None)
 
     def by_type(self, value: Any, name: str) -> dict[Any, Any]:
         """What the user gave, as a dict."""
@@ -113,7 +117,6 @@ class Stored(Adapter):
         self.num_edges = self.inward(getattr(store, "num_edges", None))
         self.collective = store if getattr(store, "collective", False) else None
         self.sends_features = hasattr(store, "sample_with_features")
-        self.has_features = hasattr(store, "fetch_features")
 
     def relations(self) -> Mapping[Any, Adjacency]:
         return {}

@@ -57,7 +57,7 @@ class Loader(Generic[Item]):
     is_trained = False  # batches hold values that training changes, so none may be made ahead
     collective: object = None  # a store that every rank must call in the same order
     works_ahead = True  # False in a pass where each batch must be made of what is there when the loop asks for it
-    _data: Sequence[Tensor] = ()
+    _tensors_read: Sequence[Tensor] = ()
 
     def __init__(
         self,
@@ -81,9 +81,9 @@ class Loader(Generic[Item]):
         self.prefetch = None if prefetch is None else as_int(prefetch, "prefetch", 1)
         self.device = None if device is None else as_device(device)
         self.distributed = check_flag(distributed, "distributed")
-        self.epochs, self._reads = Epochs(), Reads()
+        self._epochs, self._reads = Epochs(), Reads()
         # Trainers name the epoch through `sampler.set_epoch`, and look for a `batch_sampler` beside it.
-        self.sampler: Any = self.epochs
+        self.sampler: Any = self._epochs
         self.batch_sampler: Any = None
 
     @property
@@ -104,7 +104,7 @@ class Loader(Generic[Item]):
         Once the loop writes to one, what was made ahead is dropped, and the rest of the pass has no threads.
         """
         self.is_trained = any(tensor.requires_grad for tensor in tensors)
-        self._data = tensors
+        self._tensors_read = tensors
 
     def make_batch(self, index: Tensor, generator: Generator) -> Item:
         """The batch of the items at `index`, with all its randomness from `generator`. Threads call it at once."""
@@ -139,11 +139,11 @@ class Loader(Generic[Item]):
 
     def set_epoch(self, epoch: int) -> None:
         """Names the epoch of the next pass. Without it, passes count up from 0."""
-        self.epochs.set_epoch(epoch)
+        self._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, int]:
         """The place just after the last batch that was handed out."""
-        place = self.epochs.latest
+        place = self._epochs.latest
         return {"seed": self.seed, "epoch": place.epoch, "batch": place.batch, **self.settings()}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
@@ -157,7 +157,7 @@ class Loader(Generic[Item]):
                     "build it as before, or start a whole epoch with set_epoch"
                 )
         self.seed, epoch, batch = (as_int(state[name], f"state[{name!r}]") for name in ("seed", "epoch", "batch"))
-        self.epochs.go_to(epoch, batch)
+        self._epochs.go_to(epoch, batch)
 
     def settings(self) -> dict[str, int]:
         """What a saved state must have in common with the loader that resumes from it."""
@@ -169,9 +169,9 @@ class Loader(Generic[Item]):
             self._agree()
             self.works_ahead = self.num_threads != 0
             self.begin_pass()
-            order = self._order(self.epochs.next.epoch)
+            order = self._order(self._epochs.next.epoch)
             spans = list(pairwise(self.cuts(lambda: order).tolist()))[self.rank :: self.world_size]
-        place = self.epochs.begin()
+        place = self._epochs.begin()
 
         def counted(batch: Item) -> Item:
             place.batch += 1
@@ -180,9 +180,11 @@ class Loader(Generic[Item]):
         items = [order[start:end] for start, end in spans]
         # Ranks on a collective store cannot each decide to start over.
         watched = [
-            each for each in self._data if self.works_ahead and self.collective is None and not each.is_inference()
+            each
+            for each in self._tensors_read
+            if self.works_ahead and self.collective is None and not each.is_inference()
         ]
-        writes, batches = list(map(write_count, watched)), self._batches(place.epoch, place.batch, items)
+        writes, batches = list(map(write_count, watched)), self._batches_from(place.epoch, place.batch, items)
         try:
             while place.batch < len(items):
                 if watched and list(map(write_count, watched)) != writes:
@@ -190,12 +192,12 @@ class Loader(Generic[Item]):
                     self.works_ahead, watched = False, []
                     with _as_in_a_worker():
                         self.begin_pass()
-                    batches = self._batches(place.epoch, place.batch, items)
+                    batches = self._batches_from(place.epoch, place.batch, items)
                 yield counted(next(batches))  # no name holds it, so that its memory is free once the loop drops it
         finally:
             batches.close()
-        if self.epochs.latest is place:
-            self.epochs.latest = self.epochs.next
+        if self._epochs.latest is place:
+            self._epochs.latest = self._epochs.next
 
     def _agree(self) -> None:
         """Takes rank 0's seed and place, once all ranks are seen to hold the same items."""
@@ -205,7 +207,7 @@ class Loader(Generic[Item]):
             return
         checksum = sum(zlib.crc32(part.contiguous().numpy(force=True).data) for part in self.identity())
         reports: list[Any] = [None] * self.world_size
-        place = self.epochs.next
+        place = self._epochs.next
         dist.all_gather_object(reports, (self.seed, place.epoch, place.batch, self.settings() | {"checksum": checksum}))
         for rank, (*_, theirs) in enumerate(reports):
             if theirs != reports[0][-1]:
@@ -214,7 +216,7 @@ class Loader(Generic[Item]):
                     f"options; rank 0 has {reports[0][-1]}, but rank {rank} has {theirs}"
                 )
         self.seed, epoch, batch, _ = reports[0]
-        self.epochs.go_to(epoch, batch)
+        self._epochs.go_to(epoch, batch)
 
     def _order(self, epoch: int) -> Array:
         return self.shuffler(epoch).permutation(self.num_items) if self.shuffle else np.arange(self.num_items)
@@ -226,7 +228,7 @@ class Loader(Generic[Item]):
         return np.random.SeedSequence(self.seed, spawn_key=key)
 
     def _devices(self) -> list[torch.device]:
-        return list(dict.fromkeys([self.home, *(tensor.device for tensor in self._data)]))
+        return list(dict.fromkeys([self.home, *(tensor.device for tensor in self._tensors_read)]))
 
     def _threads_and_depth(self, num_tasks: int) -> tuple[int, int]:
         threads = self.num_threads
@@ -239,7 +241,7 @@ class Loader(Generic[Item]):
         depth = min(self.prefetch or threads + 1, num_tasks)
         return min(threads, depth), depth
 
-    def _batches(self, epoch: int, start: int, items: list[Array]) -> Batches[Item, None, None]:
+    def _batches_from(self, epoch: int, start: int, items: list[Array]) -> Batches[Item, None, None]:
         """Those of `items[start:]`."""
         per_task = 1 if self.is_trained else self.batches_per_task
         # A task is always made whole, so that a resumed epoch draws what the first run did.

@@ -71,7 +71,8 @@ class Features:
     ) -> None:
         """With `sent`, a store's rows come along with its blocks."""
         self.value, self.name, self.graph, self.what = value, name, graph, what
-        self._from_store = what == "nodes" and (sent or graph.has_features)
+        self._fetch: Any = graph.fetcher(what)
+        self._from_store = sent or self._fetch is not None
         self._buffers: defaultdict[str, Buffers] = defaultdict(Buffers)
         self.look_up()
 
@@ -106,7 +107,7 @@ class Features:
                 given = (graph.by_type if is_per_node else graph.by_relation)(value, name)
         self._trees = {key: resolve(item, label(name, key), key) for key, item in given.items()}
         self.tensors = tensors  # those in this process
-        self.stored = stored  # the names to ask the store for, each with its node types
+        self.stored = stored  # the names to ask the store for, each with its types
 
     def _unknown(self, name: str, value: str, known: list[str]) -> ValueError:
         if self.graph.is_local:
@@ -115,8 +116,8 @@ class Features:
                 "name one of those, or pass the tensor itself"
             )
         return ValueError(
-            f"{name} is {value!r}, but names stand only for the node data of a store with fetch_features; "
-            "pass the tensor itself, or read a store's edge data from each block's edata"
+            f"{name} is {value!r}, but the store gives no data of its {self.what} by name; "
+            "pass the tensor itself, or give the store fetch_features for nodes and fetch_edge_data for edges"
         )
 
     def gather(self, ids: Mapping[Any, Tensor], fetched: Fetched | None = None, pinned: bool = False) -> Any:
@@ -126,7 +127,7 @@ class Features:
         graph = self.graph
         if fetched is None:
             fetched = {
-                name: graph.given.fetch_features(name, graph.outward({key: ids[key] for key in ids if key in keys}))
+                name: self._fetch(name, graph.outward({key: ids[key] for key in ids if key in keys}))
                 for name, keys in self.stored.items()
             }
         remote = {name: graph.inward(rows) for name, rows in fetched.items()}

@@ -142,7 +142,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         self._read_per_seed()
         if self._times:
             times = [each.tensors if isinstance(each, Features) else each for each in self._times.values()]
-            self.reads_from([*self._data, *tensors_in(times)])
+            self.reads_from([*self._tensors_read, *tensors_in(times)])
 
     def _read_per_seed(self) -> None:
         self._times = self._per_seed(self.seed_time, "seed_time", self.source.times_of)

@@ -338,6 +338,25 @@ def test_seed_time_and_features_by_name_on_every_kind_of_graph(typed, stored):
         assert contents(NodeLoader(source, seeds, [2, 2], seed_time="t", **options)) == expected
 
 
+@pytest.mark.parametrize("typed", [False, True])
+def test_every_option_by_name_on_the_graph_service(typed):
+    pytest.importorskip("pyarrow")
+    graph = shop() if typed else random_graph(num_edges=30)
+    for edges in graph.relations.values() if typed else [graph]:
+        edges.edata["t"] = np.datetime64("2024-01-01") + np.arange(30)
+    seeds = {"item": [3, 1, 2]} if typed else [3, 1, 2]
+    options = {"x": "x", "edge_x": "t", "edge_time": "t", "seed_time": np.datetime64("2024-01-20"), "batch_size": 2}
+
+    def seen(source):
+        batches = list(NodeLoader(source, seeds, [-1], window=np.timedelta64(15, "D"), **options))
+        return contents([mb.seeds, mb.seed_time, mb.x, mb.edge_x] for mb in batches)
+
+    with gnnpipe.distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
+        assert seen(store) == seen(graph)
+    with pytest.raises(ValueError, match="no data of its edges by name"):
+        seen(Store(graph))
+
+
 def test_a_typed_store_names_the_type_that_lacks_a_feature():
     graph = shop()
     graph.ndata["item"]["price"] = torch.ones(4)
