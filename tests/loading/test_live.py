@@ -27,17 +27,26 @@ def test_without_threads_features_are_gathered_when_handed_out(make, wrap):
     assert seen == [{step} for step in range(20)]
 
 
-@pytest.mark.parametrize("written", ["x", "e", "edge_time", "seed_time", "prob"])
+def test_without_threads_weights_are_gathered_when_handed_out():
+    graph = star(3)
+    graph.weight = weight = torch.zeros(3)
+    for step, mb in enumerate(NodeLoader(graph, [0] * 20, [1], batch_size=1, num_threads=0)):
+        weight += 1
+        assert mb.blocks[0].weight.tolist() == [step]
+
+
+@pytest.mark.parametrize("written", ["x", "e", "weight", "edge_time", "seed_time", "prob"])
 def test_threads_give_way_once_the_loop_writes_to_a_tensor(written):
     def epoch(num_threads):
         graph, batches = random_graph(), []
+        graph.weight = weight = torch.ones(400)
         options = {"prob": torch.ones(400)} if written == "prob" else {}
         if "time" in written:
             options = {"edge_time": torch.arange(400), "seed_time": torch.full([60], 200)}
         for mb in NodeLoader(graph, range(60), [2], x="x", batch_size=2, seed=0, num_threads=num_threads, **options):
             batches += contents([mb])
             if len(batches) > 2:
-                {**graph.ndata, **graph.edata, **options}[written][::2] += 5
+                {"weight": weight, **graph.ndata, **graph.edata, **options}[written][::2] += 5
         assert not workers()
         return batches
 

@@ -51,6 +51,7 @@ READS = [
     ("nodes", train),
     ("links", lambda mb: mb.blocks[0].edge_index),
     ("typed", lambda mb: [(block[BUYS].edge_index, block.relations[BUYS].adj) for block in mb.blocks]),
+    ("typed", lambda mb: mb.blocks[0].all_edges()),
     ("graphs", lambda pair: (pair[0].graph_index, pair[0].edge_index, pair[0].pool(torch.ones(pair[0].num_nodes)))),
 ]
 

@@ -83,13 +83,30 @@ def loaders_with_floats():
 @pytest.mark.parametrize(("precision", "dtype"), [("64-true", torch.float64), ("bf16-true", torch.bfloat16)])
 def test_precision_plugins_cast_every_float_and_nothing_else(precision, dtype):
     plugin = trainer(precision=precision).precision_plugin
-    for (batch,) in loaders_with_floats()[3:]:
+    for (batch,) in loaders_with_floats():
         before, after = tensors_in(batch), tensors_in(plugin.convert_input(batch))
         assert torch.float32 in {tensor.dtype for tensor in tensors_in(batch)}
         assert any(tensor.requires_grad for tensor in after)
         for old, new in zip(before, after, strict=True):
             expected = old.to(dtype) if old.is_floating_point() and old.numel() else old
             assert new.numel() == 0 or (new.dtype == expected.dtype and new.equal(expected))
+
+
+@pytest.mark.parametrize("precision", ["64-true", "bf16-true", "bf16-mixed"])
+def test_a_model_trains_in_every_precision(precision):
+    class Sage(Recorder):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(2, 1)
+
+        def training_step(self, mb):
+            (block,) = mb.blocks
+            return self.linear(gnnpipe.aggregate(block, mb.x + block.edata["f"].mean(), "mean")).mean()
+
+    graph, model = random_graph(), Sage()
+    graph.weight, graph.edata["f"], before = torch.rand(400), torch.rand(400), model.linear.bias.item()
+    trainer(max_epochs=1, precision=precision).fit(model, gnnpipe.NodeLoader(graph, range(9), [2], x="x", batch_size=3))
+    assert model.linear.bias.item() == pytest.approx(before - 0.3, abs=0.02)
 
 
 def test_trainers_move_every_tensor():
