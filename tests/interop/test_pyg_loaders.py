@@ -298,6 +298,18 @@ def test_times_are_those_of_now(key, write):
     assert edges_of(loader) == edges_of(stock) == [[1]]
 
 
+def test_one_changed_time_among_many_is_noticed():
+    count = 200_000
+    data = Data(edge_index=torch.arange(count).repeat(2, 1), num_nodes=count + 1, edge_time=torch.zeros(count).long())
+    inputs = torch.tensor([77]), torch.tensor([5])
+    loader = NeighborLoader(data, [-1], *inputs, time_attr="edge_time")
+    assert edges_of(loader) == [[77]]
+    data.edge_time.numpy()[77] = 6
+    assert edges_of(pyg.loader.NodeLoader(data, loader.node_sampler, *inputs)) == [[]]
+    data.edge_time.numpy()[77] = 5
+    assert edges_of(loader) == [[77]]
+
+
 @pytest.mark.parametrize("write", WRITES)
 def test_weights_are_those_of_now(write):
     data = star(3, weight=torch.tensor([1.0, 0.0, 1.0]))

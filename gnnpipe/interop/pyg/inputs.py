@@ -7,8 +7,7 @@ from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from gnnpipe.interop.pyg.stores import PLAIN, EdgeKey, NodeKey, as_edge_index, count_nodes, label, read_edges, stores_of
-from gnnpipe.interop.pyg.subgraphs import CPU
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_tensor, check_range, check_rows
+from gnnpipe.tensors.inputs import CPU, ArrayLike, as_ids, as_tensor, check_range, check_rows
 
 
 def node_inputs(data: Data | HeteroData, given: Any) -> tuple[NodeKey, Tensor, Tensor | None]:

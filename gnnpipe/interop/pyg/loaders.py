@@ -236,7 +236,7 @@ class LinkNeighborLoader(_OnOurEngine, pyg.LinkNeighborLoader):
         sampler, labels = self.link_sampler, self.edge_label
         has_class_zero = self.neg_sampling is not None and labels is not None and len(labels) > 0 and labels.min() == 0
         self.input_data.label = ClassLabels(labels) if has_class_zero else labels
-        return LinkRequests(sampler.graph, self.input_data, self.neg_sampling, sampler.rule().disjoint)
+        return LinkRequests(sampler.graph, self.input_data, self.neg_sampling, sampler.picking().disjoint)
 
 
 def _edges_of(data: PygGraph, sampler: BaseSampler) -> Data | HeteroData:

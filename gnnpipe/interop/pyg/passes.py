@@ -16,11 +16,11 @@ from torch_geometric.loader import LinkLoader, NodeLoader
 from gnnpipe.interop.pyg.assembly import Assembler
 from gnnpipe.interop.pyg.requests import Request, Requests
 from gnnpipe.interop.pyg.sampler import NeighborSampler, as_output
-from gnnpipe.interop.pyg.subgraphs import CPU, Subgraph
+from gnnpipe.interop.pyg.subgraphs import Subgraph
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts
 from gnnpipe.loading.threads import suitable_thread_count
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range, check_rows
+from gnnpipe.tensors.inputs import CPU, ArrayLike, as_ids, check_range, check_rows
 
 Maker = Callable[[], Any]
 
@@ -91,7 +91,7 @@ class Passes(Loader[Maker]):
             drawn = int(torch.randint(2**62, (), generator=self.loader.generator, device=CPU))
             self.seed = drawn + self._first_epoch
         self._has_run, self._resumed_epoch = True, None
-        self._neighbors.graph.refresh()
+        self._neighbors.graph.begin_pass()
         self._read_loader()
         with closing(iter(self)) as makers:  # type: ignore[type-var]
             for maker in makers:
@@ -100,7 +100,7 @@ class Passes(Loader[Maker]):
     def batch(self, index: ArrayLike) -> Any:
         """The batch of the inputs at `index`."""
         sampler = self._neighbors
-        sampler.graph.refresh(compare_times=False)
+        sampler.graph.refresh()
         self._read_loader()
         request = self._requests(self._as_index(index, "index"), None)
         return self._maker(request, sampler.subgraphs([request], None)[0], False)()
@@ -110,7 +110,7 @@ class Passes(Loader[Maker]):
         self._requests: Requests = self._make_requests()
         self._assembler = self._assembler or Assembler(sampler.graph.adj_values)
         num_seeds = math.ceil(self.batch_size * self._requests.seeds_per_input)
-        self.batches_per_task = sampler.graph.batches_per_pass(sampler.rule(), num_seeds)
+        self.batches_per_task = sampler.graph.batches_per_pass(sampler.picking(), num_seeds)
         stores = getattr(loader.data, "stores", ())
         self.is_trained = any(getattr(x, "requires_grad", False) is True for store in stores for x in store.values())
 

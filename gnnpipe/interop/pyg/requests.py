@@ -9,9 +9,9 @@ from torch import Generator, Tensor
 from torch_geometric.sampler import EdgeSamplerInput, NegativeSampling, NodeSamplerInput
 
 from gnnpipe.interop.pyg.stores import PLAIN, EdgeKey, NodeKey
-from gnnpipe.interop.pyg.subgraphs import CPU, IndexedGraph, Seeds
+from gnnpipe.interop.pyg.subgraphs import IndexedGraph, Seeds
 from gnnpipe.kernels.rows.ragged import pointers
-from gnnpipe.tensors.inputs import ArrayLike, as_tensor
+from gnnpipe.tensors.inputs import CPU, ArrayLike, as_tensor
 
 # By node type or relation, the attributes that a batch gets. None removes one that `data` has.
 Attributes = dict[NodeKey | EdgeKey, dict[str, Any]]

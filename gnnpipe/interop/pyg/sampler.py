@@ -17,9 +17,9 @@ from torch_geometric.sampler import (
 
 from gnnpipe.interop.pyg.requests import LinkRequests, NodeRequests, Request, Requests
 from gnnpipe.interop.pyg.stores import PLAIN, EdgeKey, NodeKey, PygGraph
-from gnnpipe.interop.pyg.subgraphs import CPU, IndexedGraph, Rule, Subgraph
+from gnnpipe.interop.pyg.subgraphs import IndexedGraph, Picking, Subgraph
 from gnnpipe.sampling.arguments import as_fanout, check_flag
-from gnnpipe.tensors.inputs import check_range
+from gnnpipe.tensors.inputs import CPU, check_range
 
 Fanouts: TypeAlias = Sequence[int] | Mapping[tuple[str, ...], Sequence[int]] | NumNeighbors
 SubgraphType = Literal["directional", "bidirectional", "induced"]
@@ -54,7 +54,7 @@ class NeighborSampler(BaseSampler):
         self.replace, self.temporal_strategy = replace, temporal_strategy
         self.disjoint = check_flag(disjoint, "disjoint") or self.is_temporal
         self.num_neighbors = num_neighbors
-        self.rule()
+        self.picking()
 
     @property
     def num_neighbors(self) -> NumNeighbors:
@@ -65,7 +65,7 @@ class NeighborSampler(BaseSampler):
         self._num_neighbors = given if isinstance(given, NumNeighbors) else NumNeighbors(given)
         self._fanouts = _as_fanouts(self._num_neighbors, self.graph.relations, self.replace)
 
-    def rule(self) -> Rule:
+    def picking(self) -> Picking:
         """The options as they are now: PyG's Lightning modules change them on a copy, for evaluation."""
         disjoint = self.disjoint or self.is_temporal
         if (
@@ -74,17 +74,17 @@ class NeighborSampler(BaseSampler):
         ):
             raise ValueError("subgraph_type='induced' cannot be combined with disjoint or time_attr; drop one")
         recent = _one_of(self.temporal_strategy, "temporal_strategy", "uniform", "last") == "last"
-        return Rule(self._fanouts, check_flag(self.replace, "replace"), disjoint, recent, weighted=True)
+        return Picking(self._fanouts, check_flag(self.replace, "replace"), disjoint, recent, weighted=True)
 
     def sample_from_nodes(self, inputs: NodeSamplerInput) -> Output:
         """The subgraph around a batch of nodes."""
-        self.graph.refresh(compare_times=False)
+        self.graph.refresh()
         return self._output(NodeRequests(self.graph, inputs), [inputs.input_type])
 
     def sample_from_edges(self, inputs: EdgeSamplerInput, neg_sampling: NegativeSampling | None = None) -> Output:
         """The subgraph around a batch of links and their negatives."""
-        self.graph.refresh(compare_times=False)
-        requests = LinkRequests(self.graph, inputs, neg_sampling, self.rule().disjoint)
+        self.graph.refresh()
+        requests = LinkRequests(self.graph, inputs, neg_sampling, self.picking().disjoint)
         return self._output(requests, requests.kinds)
 
     def _output(self, requests: Requests, kinds: Sequence[NodeKey]) -> Output:
@@ -98,7 +98,7 @@ class NeighborSampler(BaseSampler):
     def subgraphs(self, requests: list[Request], generator: Generator | None) -> list[Subgraph]:
         """One for each request. Small ones are far cheaper to sample together than one by one."""
         seeds, times = [each.seeds for each in requests], [each.times for each in requests]
-        found = self.graph.sample(self.rule(), seeds, times, generator)
+        found = self.graph.sample(self.picking(), seeds, times, generator)
         for request, subgraph in zip(requests, found, strict=True):
             if subgraph.batch and sum(map(len, request.seeds.values())) > request.num_inputs:
                 for seed in subgraph.batch.values():  # the ends of a link and of its negatives count as one

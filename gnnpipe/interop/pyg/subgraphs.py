@@ -1,7 +1,6 @@
 """The edges of PyG's data, indexed once, and the merged subgraphs that are sampled from them on the CPU."""
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -21,11 +20,11 @@ from gnnpipe.interop.pyg.stores import (
 )
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.sample.merged import group_edges, id_bound, sample_merged
-from gnnpipe.sampling.arguments import check_prob
-from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_integers, as_tensor, check_range, check_rows
+from gnnpipe.sampling.arguments import Options, check_prob
+from gnnpipe.sampling.timeline import Past, Timed
+from gnnpipe.tensors.inputs import CPU, ArrayLike, as_edge_values, as_integers, as_tensor, check_range, check_rows
 from gnnpipe.tensors.scratch import node_table
-
-CPU = torch.device("cpu")
+from gnnpipe.topology import Topology
 
 _EDGES_PER_PASS = 2**18
 _MOST_BATCHES_PER_PASS = 32
@@ -44,7 +43,7 @@ class Subgraph(NamedTuple):
     edges_per_hop: dict[EdgeKey, list[int]]
 
 
-class Rule(NamedTuple):
+class Picking(NamedTuple):
     """How neighbours are picked."""
 
     fanouts: list[list[int]]  # [hops][relations]
@@ -65,36 +64,42 @@ class IndexedGraph:
         self.num_nodes = count_nodes(self._node_stores, self._edge_stores, "data")
         self.relations = list(self._edge_stores)
         self.adj_values: dict[EdgeKey, Tensor | None] = {}
-        self._edges: dict[EdgeKey, Tensor] = {}  # kept only where new times would need them again
-        self._rows: dict[EdgeKey, tuple[Tensor, Tensor, Tensor | None, Tensor | None]] = {}
         self._timed = _timed_stores(self._node_stores, self._edge_stores, time_attr)
         self.times: dict[NodeKey | EdgeKey, Tensor] = {}  # of node types or of relations
-        self._indexed_times: dict[NodeKey | EdgeKey, Tensor] = {}
         self._weights: dict[EdgeKey, Tensor] = {}
         if weight_attr is not None and not any(weight_attr in store for store in self._edge_stores.values()):
             raise ValueError(f"weight_attr is {weight_attr!r}, but data's edges have no attribute of that name")
+        self._topologies: dict[EdgeKey, Topology] = {}
         for relation, store in self._edge_stores.items():
-            name = label("data", relation)
+            name, sizes = label("data", relation), [self.num_nodes[kind] for kind in relation[::2]]
             pairs, self.adj_values[relation] = read_edges(store, name)
-            self._edges[relation] = pairs.to(CPU, copy=time_attr is not None)
-            for end in (0, 1):
-                check_range(self._edges[relation][end], f"{name}.edge_index[{end}]", self.num_nodes[relation[2 * end]])
-        self._num_edges = {relation: pairs.shape[1] for relation, pairs in self._edges.items()}
-        self.refresh(compare_times=False)
+            src, dst = pairs.cpu()
+            check_range(src, f"{name}.edge_index[0]", sizes[0])
+            check_range(dst, f"{name}.edge_index[1]", sizes[1])
+            self._topologies[relation] = Topology(*group_edges(src, dst, *sizes), sizes[0])
+        self._num_edges = {relation: rows.num_edges for relation, rows in self._topologies.items()}
+        self.refresh()
         self._check_weights()
 
     def _fetch_times(self) -> None:
         if self._features is not None and self.time_attr is not None:
             fetch_whole(self._features, self.time_attr, self.data)
 
-    def refresh(self, compare_times: bool = True) -> None:
-        """Reads the times and weights again, and puts the rows in a new order if any time has changed."""
-        if compare_times:
-            self._fetch_times()
+    def begin_pass(self) -> None:
+        """`refresh`, and a look at every time. Between passes, the time index vouches for what it returns."""
+        self._fetch_times()
+        self.refresh()
+        for relation, past in self._pasts(torch.empty(0, dtype=torch.int64, device=CPU)).items():
+            count = self._num_edges[relation] if relation in self.times else self.num_nodes[relation[0]]
+            everything = [torch.arange(count, device=CPU)]
+            _holds(past, everything, everything)
+
+    def refresh(self) -> None:
+        """Finds the tensors that hold the times and weights now."""
         for owner, store in self._timed.items():
             if self.time_attr in store:
                 name = f"{label('data', owner)}.{self.time_attr}"
-                self.times[owner] = as_times(store[self.time_attr], name)
+                self.times[owner] = as_times(store[self.time_attr], name).cpu()
                 count = self.num_nodes[owner] if owner in self.num_nodes else self._num_edges[owner]
                 check_rows(self.times[owner], name, count, "nodes" if owner in self.num_nodes else "edges")
         for relation, store in self._edge_stores.items() if self.weight_attr is not None else ():
@@ -102,88 +107,86 @@ class IndexedGraph:
                 name = f"{label('data', relation)}.{self.weight_attr}"
                 weights = as_tensor(store[self.weight_attr], name, exact=True).detach().cpu()
                 self._weights[relation] = as_edge_values(weights, name, self._num_edges[relation], CPU)
-        if len(self._rows) < len(self.relations) or (compare_times and not self._has_its_times({})):
-            self._index()
 
-    def _index(self) -> None:
-        indexed = {owner: times.to(CPU, torch.int64, copy=True) for owner, times in self.times.items()}
-        rows = {}
-        for relation, (src, dst) in self._edges.items():
-            times = indexed.get(relation)
-            if relation[0] in indexed:
-                times = indexed[relation[0]].index_select(0, src)
-            rows[relation] = group_edges(src, dst, times, self.num_nodes[relation[0]], self.num_nodes[relation[2]])
-        self._rows, self._indexed_times = rows, indexed
-        if self.time_attr is None:
-            self._edges = {}
-
-    def _has_its_times(self, ids: Mapping[Any, Tensor]) -> bool:
-        """Whether the index agrees with the live times: at `ids`, or everywhere for an owner that has none."""
-        for owner, indexed in self._indexed_times.items():
-            live = self.times[owner]
-            if owner in ids:
-                live, indexed = live.index_select(0, ids[owner].to(live.device)), indexed.index_select(0, ids[owner])
-            if not live.to(indexed).equal(indexed):
-                return False
-        return True
+    def _pasts(self, seed_time: Tensor) -> dict[EdgeKey, Past]:
+        """For each relation whose edges or sources have times."""
+        seeds, pasts = [Timed("input_time", seed_time, len(seed_time))], {}
+        for relation, topology in self._topologies.items():
+            edges, nodes = (
+                [Timed("time_attr", self.times[owner], len(self.times[owner]))] if owner in self.times else []
+                for owner in (relation, relation[0])
+            )
+            if edges or nodes:
+                pasts[relation] = Past(topology, edges, nodes, seeds, Options(ties=True))
+        return pasts
 
     def _check_weights(self) -> None:
         for weights in self._weights.values():
             check_prob(weights)
 
-    def batches_per_pass(self, rule: Rule, num_seeds: int) -> int:
+    def batches_per_pass(self, picking: Picking, num_seeds: int) -> int:
         """How many batches to sample at once, by a rough estimate of a batch's edges."""
         num_nodes = max(sum(self.num_nodes.values()), 1)
         degrees = [count / num_nodes for count in self._num_edges.values()]
         frontier = total = float(num_seeds)
-        for fanouts in rule.fanouts:
+        for fanouts in picking.fanouts:
             frontier *= sum(
-                degree if k < 0 else k if rule.replace else min(k, degree)
+                degree if k < 0 else k if picking.replace else min(k, degree)
                 for k, degree in zip(fanouts, degrees, strict=False)
             )
             total += frontier
         # A pass has a fixed cost per relation.
         fitting = min(int(_EDGES_PER_PASS * math.sqrt(len(degrees)) / total), _MOST_BATCHES_PER_PASS)
-        return fitting if fitting >= 4 and rule.fanouts else 1
+        return fitting if fitting >= 4 and picking.fanouts else 1
 
-    def sample(self, rule: Rule, seeds: list[Seeds], times: list[Seeds], generator: Generator | None) -> list[Subgraph]:
+    def sample(
+        self, picking: Picking, seeds: list[Seeds], times: list[Seeds], generator: Generator | None
+    ) -> list[Subgraph]:
         """For each batch of int64 `seeds`, which are in range. A temporal sample needs `times` beside them."""
         pieces = [of_batch[kind] for of_batch in times for kind in self.num_nodes if kind in of_batch]
-        # The kernel adds one to a time, so the greatest of all is lowered by one.
-        seed_time = torch.cat(pieces).clamp_max(2**63 - 2) if pieces else None
-        try:
-            found = self._expand(rule, seeds, seed_time, generator)
-        except (torch.jit.Error, ValueError):
-            self._check_weights()
-            raise
-        if self.times and not all(self._has_its_times({**each.nodes, **each.edge_ids}) for each in found):
-            self._index()
-            return self._expand(rule, seeds, seed_time, generator)
-        return found
+        generator = generator or torch.default_generator
+        state = generator.get_state() if pieces else None
+        while True:
+            pasts = self._pasts(torch.cat(pieces)) if pieces else {}
+            try:
+                found = self._expand(picking, seeds, pasts, generator)
+            except (torch.jit.Error, ValueError):
+                self._check_weights()
+                raise
+            if state is None or all(
+                _holds(past, [each.edge_ids[key] for each in found], [each.nodes[key[0]] for each in found])
+                for key, past in pasts.items()
+            ):
+                return found
+            generator.set_state(state)  # the index was outdated, and has been dropped
 
     def _expand(
-        self, rule: Rule, seeds: list[Seeds], seed_time: Tensor | None, generator: Generator | None
+        self, picking: Picking, seeds: list[Seeds], pasts: dict[EdgeKey, Past], generator: Generator | None
     ) -> list[Subgraph]:
         kinds, counts = list(self.num_nodes), list(self.num_nodes.values())
-        weights = self._weights if rule.weighted else {}
+        relations = []
+        for key, rows in self._topologies.items():
+            rows, times = (pasts[key].topology, pasts[key].times) if key in pasts else (rows, None)
+            prob = self._weights.get(key) if picking.weighted else None
+            ends = kinds.index(key[0]), kinds.index(key[2])
+            relations.append((*ends, rows.indptr, rows.indices, rows.edge_ids, times, prob))
         none = torch.empty(0, dtype=torch.int64, device=CPU)
         nodes, edges = compiled_without_grad(sample_merged)(
-            [(kinds.index(key[0]), kinds.index(key[2]), *rows, weights.get(key)) for key, rows in self._rows.items()],
-            rule.fanouts,
+            relations,
+            picking.fanouts,
             counts,
             [[of_batch.get(kind, none) for kind in kinds] for of_batch in seeds],
-            rule.replace,
-            rule.disjoint,
-            seed_time,
-            rule.recent,
-            None if rule.disjoint else node_table(id_bound(max(counts), len(seeds)), CPU),
+            picking.replace,
+            picking.disjoint,
+            picking.recent,
+            None if picking.disjoint else node_table(id_bound(max(counts), len(seeds)), CPU),
             generator,
         )
         found = [Subgraph({}, {}, {}, {}, {}, {}) for _ in seeds]
         for kind, parts in zip(kinds, nodes, strict=True):
             for subgraph, part in zip(found, parts, strict=True):
                 subgraph.nodes[kind], seed, subgraph.nodes_per_hop[kind] = part
-                if rule.disjoint:
+                if picking.disjoint:
                     subgraph.batch[kind] = seed
         for key, parts in zip(self.relations, edges, strict=True):
             for subgraph, part in zip(found, parts, strict=True):
@@ -192,13 +195,17 @@ class IndexedGraph:
 
     def induced(self, nodes: Seeds) -> Subgraph:
         """One more hop over every edge, of which those stay that lead to no new node."""
-        (around,) = self._expand(Rule([[-1] * len(self.relations)]), [nodes], None, None)
+        (around,) = self._expand(Picking([[-1] * len(self.relations)]), [nodes], {}, None)
         induced = Subgraph(nodes, {}, {}, {}, {}, {})
         for relation, edge_index in around.edge_index.items():
             inside = (edge_index[0] < len(nodes[relation[0]])).nonzero().view(-1)
             induced.edge_index[relation] = edge_index.index_select(1, inside)
             induced.edge_ids[relation] = around.edge_ids[relation].index_select(0, inside)
         return induced
+
+
+def _holds(past: Past, edge_ids: list[Tensor], nodes: list[Tensor]) -> bool:
+    return past.holds_for(lambda _: edge_ids, lambda _: nodes)
 
 
 def _timed_stores(node_stores: dict[NodeKey, Any], edge_stores: dict[EdgeKey, Any], key: str | None) -> dict[Any, Any]:

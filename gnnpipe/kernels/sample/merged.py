@@ -1,6 +1,7 @@
 """Neighbour sampling into one merged subgraph: each node is expanded once, in the hop after it was first seen.
 
-Node types and relations are numbered, and a plain graph has one of each.
+Node types and relations are numbered, and a plain graph has one of each. Each type numbers its own nodes, and each
+relation is a `View` of its own.
 """
 
 import torch
@@ -8,47 +9,36 @@ from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.rules import Rule, last_entries, pick_by_rule
 from gnnpipe.kernels.pick.weighted import Weights
-from gnnpipe.kernels.rows.edges import edge_order
 from gnnpipe.kernels.rows.numbering import number_nodes
-from gnnpipe.kernels.rows.ragged import (
-    bit_length,
-    concatenate_ranges,
-    count_below,
-    narrowest,
-    pointers,
-    ramps,
-    row_of_entries,
-    row_slices,
-)
+from gnnpipe.kernels.rows.ragged import bit_length, concatenate_ranges, narrowest, pointers, ramps, row_of_entries
+from gnnpipe.kernels.sample.layers import Found, join_runs, plan_runs, read_sources, run_generator
+from gnnpipe.kernels.sample.ranges import find_ranges
+from gnnpipe.kernels.sample.view import Frontier, Times, View, count_ids, frontier_of
+
+# The types of its sources and destinations; pointers, sources and edge ids; times; and `prob` by edge id.
+Relation = tuple[int, int, Tensor, Tensor, Tensor | None, Times | None, Tensor | None]
 
 
-def group_edges(
-    src: Tensor, dst: Tensor, times: Tensor | None, num_src: int, num_dst: int
-) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    """An edge list as rows: pointers, sources, edge ids (None if nothing moved) and times.
+def group_edges(src: Tensor, dst: Tensor, num_src: int, num_dst: int) -> tuple[Tensor, Tensor, Tensor | None]:
+    """An edge list as rows: pointers, sources and edge ids (None if nothing moved).
 
-    A row keeps the order of the list, or is in order of time. Not sorting it by source saves half the work.
+    A row keeps the order of the list. Not sorting it by source saves half the work.
     """
     bound = max(src.size(0), max(num_src, num_dst))
     indptr = narrowest(pointers(torch.bincount(dst, minlength=num_dst)), bound)
-    if times is not None:
-        order = edge_order(times, narrowest(dst, bound))
-        times = times.index_select(0, order)
-    elif bool((dst[1:] >= dst[:-1]).all()):
-        return indptr, src.to(indptr.dtype, copy=True), None, None
-    else:
-        order = narrowest(dst, bound).argsort(stable=True)
-    return indptr, narrowest(src, bound).index_select(0, order), narrowest(order, bound), times
+    if bool((dst[1:] >= dst[:-1]).all()):
+        return indptr, src.to(indptr.dtype, copy=True), None
+    order = narrowest(dst, bound).argsort(stable=True)
+    return indptr, narrowest(src, bound).index_select(0, order), narrowest(order, bound)
 
 
 def sample_merged(
-    relations: list[tuple[int, int, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]],
+    relations: list[Relation],
     fanouts: list[list[int]],  # [hops][relations]
     num_nodes: list[int],  # [types]
     seeds: list[list[Tensor]],  # [batches][types] int64
     replace: bool,
     disjoint: bool,
-    seed_time: Tensor | None,  # for all seeds end to end; needs `disjoint`
     recent: bool,
     table: Tensor | None,
     generator: Generator | None,
@@ -56,11 +46,8 @@ def sample_merged(
     """By type and batch: nodes, each one's seed if `disjoint`, and their number per hop. By relation and batch:
     the local edge index, edge ids, and their number per hop.
 
-    A relation is (source type, destination type, *group_edges, prob), and is trusted. Where it has times, a seed
-    sees the edges up to and at its own. Several small batches share the fixed cost of one pass.
-
-    Each batch is a group, or each seed if `disjoint`. Group `g` calls a node `g << bits | node`, so groups
-    never meet.
+    Relations are trusted. Each batch is a group, so that several small ones share the fixed cost of one pass; or
+    each seed is, if `disjoint`, which times need.
     """
     device = seeds[0][0].device
     pieces = [torch.jit.annotate(list[Tensor], []) for _ in num_nodes]
@@ -77,9 +64,8 @@ def sample_merged(
                 pieces[kind].append(given + (first << bits[kind]))
         group_bounds.append(first if disjoint else first + 1)
     ids = [torch.cat(each) for each in pieces]
-    node_counts, hops = expand(
-        relations, fanouts, num_nodes, ids, group_bounds[-1], replace, seed_time, recent, table, generator
-    )
+    num_groups = group_bounds[-1] if disjoint or len(seeds) > 1 else 0
+    node_counts, hops = expand(relations, fanouts, num_nodes, ids, num_groups, replace, recent, table, generator)
     groups = [each.new_zeros([each.size(0) if disjoint else 0]) for each in ids]
     if group_bounds[-1] > 1:
         for kind, each in enumerate(ids):
@@ -97,60 +83,63 @@ def id_bound(num_nodes: int, num_groups: int) -> int:
 
 
 def expand(
-    relations: list[tuple[int, int, Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]],
+    relations: list[Relation],
     fanouts: list[list[int]],
     num_nodes: list[int],
     ids: list[Tensor],
     num_groups: int,
     replace: bool,
-    seed_time: Tensor | None,
     recent: bool,
     table: Tensor | None,
     generator: Generator | None,
 ) -> tuple[list[list[int]], list[list[tuple[Tensor, Tensor, Tensor]]]]:
-    """Extends each type's `ids` hop by hop, and counts the new ones.
+    """Extends each type's `ids` hop by hop, and counts the new ones. `num_groups` is 0 if they are plain nodes.
 
     Also gives, by relation and hop, the edges' places in `ids` at both ends and their positions.
     """
     node_counts = [[given.size(0)] for given in ids]
     edges = [torch.jit.annotate(list[tuple[Tensor, Tensor, Tensor]], []) for _ in relations]
-    bits = [bit_length(count) for count in num_nodes]
-    num_ids = [id_bound(count, num_groups) for count in num_nodes]
     nothing = ids[0][:0]
+    # A type's view has no edges, and only says how its ids are made.
+    kinds: list[View] = []
+    for count in num_nodes:
+        node_bits = bit_length(count)
+        kinds.append(View(nothing, nothing, None, count, True, None, None, None, num_groups, node_bits))
     for hop_fanouts in fanouts:
+        begins = [ids[kind].size(0) - node_counts[kind][-1] for kind in range(len(ids))]
+        frontiers = [frontier_of(kinds[i], ids[i][begins[i] :], [node_counts[i][-1]]) for i in range(len(ids))]
         drawn = [torch.jit.annotate(list[tuple[int, Tensor, Tensor, Tensor]], []) for _ in ids]
         for number, (src_kind, dst_kind, indptr, indices, edge_ids, times, prob) in enumerate(relations):
-            fanout, end = hop_fanouts[number], ids[dst_kind].size(0)
-            begin = end - node_counts[dst_kind][-1]
-            if begin == end or fanout == 0:
+            if node_counts[dst_kind][-1] == 0 or hop_fanouts[number] == 0:
                 edges[number].append((nothing, nothing, nothing))
                 continue
-            rows = group = ids[dst_kind][begin:]
-            if num_groups > 1 or seed_time is not None:
-                group, rows = rows >> bits[dst_kind], rows & ((1 << bits[dst_kind]) - 1)
-            start, degree = row_slices(indptr, rows)
-            if times is not None and seed_time is not None:
-                degree = count_below(times, start, degree, seed_time.index_select(0, group) + 1)
-                if recent and fanout > 0:
-                    start, degree = last_entries(start, degree, fanout, None)
-            rule = Rule(fanout, replace, False, None if prob is None else Weights(prob, edge_ids, 0))
-            pointers_of_rows, positions = pick_by_rule(rows, start, degree, rule, None, generator)
-            total = positions.size(0)
-            found = indices.index_select(0, positions)
-            if num_groups > 1:
-                base = narrowest(group << bits[src_kind], num_ids[src_kind])
-                found = ramps(base, 0, pointers_of_rows, total).add_(found)
-            dst = ramps(torch.arange(begin, end, device=rows.device), 0, pointers_of_rows, total)
-            drawn[src_kind].append((number, found, dst, positions))
+            bits = kinds[src_kind].node_bits
+            view = View(indptr, indices, edge_ids, num_nodes[src_kind], True, None, None, times, num_groups, bits)
+            rule = Rule(hop_fanouts[number], replace, False, None if prob is None else Weights(prob, edge_ids, 0))
+            row_ptr, positions, found, _ = take_rows(view, frontiers[dst_kind], rule, recent, generator)
+            places = torch.arange(begins[dst_kind], ids[dst_kind].size(0), device=found.device)
+            drawn[src_kind].append((number, found, ramps(places, 0, row_ptr, found.size(0)), positions))
         for kind, picks in enumerate(drawn):
             known = ids[kind]
             if len(picks) > 0:
                 found = picks[0][1] if len(picks) == 1 else torch.cat([each[1] for each in picks])
-                ids[kind], places = number_nodes(found, known, num_ids[kind], table)
+                ids[kind], places = number_nodes(found, known, count_ids(kinds[kind]), table)
                 for each, src in zip(picks, places.split_with_sizes([each[1].size(0) for each in picks])):
                     edges[each[0]].append((src, each[2], each[3]))
             node_counts[kind].append(ids[kind].size(0) - known.size(0))
     return node_counts, edges
+
+
+def take_rows(view: View, frontier: Frontier, rule: Rule, recent: bool, generator: Generator | None) -> Found:
+    """With `recent`, the rule picks among the latest edges, which matters where it replaces or weighs them."""
+    found: list[Found] = []
+    for run in plan_runs(view, frontier, ([rule], torch.jit.annotate(list[int], [])), generator)[1]:
+        start, degree = find_ranges(view, run[0], run[1])
+        if recent and view.times is not None and rule.fanout > 0:
+            start, degree = last_entries(start, degree, rule.fanout, None)
+        pick = pick_by_rule(run[0], start, degree, rule, None, run_generator(run[0], run[3], generator))
+        found.append(read_sources(view, run, start, degree, pick))
+    return join_runs(found, None)
 
 
 def join_hops(
