@@ -322,6 +322,30 @@ def test_weights_are_those_of_now(write):
         edges_of(loader)
 
 
+@pytest.mark.parametrize(("option", "ruled_out"), [("time_attr", 9), ("weight_attr", 0)])
+def test_an_edge_that_is_ruled_out_within_a_pass_is_not_handed_out(option, ruled_out):
+    data = star(3, edge_value=torch.ones(3).long())
+    times = [5] * 4 if option == "time_attr" else None
+    for step, batch in enumerate(NeighborLoader(data, [3], [0] * 4, times, **{option: "edge_value"})):
+        assert sorted(batch.e_id.tolist()) == list(range(step, 3))
+        data.edge_value.numpy()[: step + 1] = ruled_out
+
+
+def test_an_edge_that_is_let_in_within_a_pass_is_handed_out():
+    data = star(3, edge_value=torch.zeros(3))
+    for step, batch in enumerate(NeighborLoader(data, [3], [0] * 4, weight_attr="edge_value")):
+        assert sorted(batch.e_id.tolist()) == list(range(step))
+        data.edge_value[: step + 1] = 1
+
+
+def test_workers_hand_out_nothing_from_before_a_write():
+    data = plain(20_000, 400_000)
+    data.x.zero_()
+    for step, batch in enumerate(NeighborLoader(data, [20, 20], batch_size=4000, num_workers=2)):
+        assert batch.x.eq(step).all()
+        data.x += 1
+
+
 @pytest.mark.parametrize(("negatives", "shift"), [(None, 0), ("binary", 1)])
 def test_labels_are_read_when_their_batch_is_handed_out(negatives, shift):
     labels = torch.zeros(90)

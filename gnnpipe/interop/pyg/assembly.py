@@ -20,11 +20,12 @@ from gnnpipe.topology import Topology
 
 
 class Assembler:
-    def __init__(self, adj_values: dict[EdgeKey, Tensor | None]) -> None:
-        self._adj_values = adj_values
+    def __init__(self) -> None:
         self._buffers: defaultdict[tuple[NodeKey | EdgeKey, str], Buffers] = defaultdict(Buffers)
 
-    def __call__(self, data: Data | HeteroData, found: Subgraph, attributes: Attributes) -> Data | HeteroData:
+    def __call__(
+        self, data: Data | HeteroData, found: Subgraph, attributes: Attributes, adj_values: dict[EdgeKey, Tensor | None]
+    ) -> Data | HeteroData:
         """A copy of `data` cut down to the subgraph."""
         batch = copy.copy(data)
         node_stores, edge_stores = stores_of(data, "data")
@@ -57,7 +58,7 @@ class Assembler:
                 if key == "edge_index":
                     part[key] = edge_index.to(store[key].device)
                 elif key == "adj_t":
-                    part[key] = self._adj_t(found, relation, store[key])
+                    part[key] = _adj_t(found, relation, adj_values[relation], store[key])
                 elif store.is_edge_attr(key):
                     part[key] = None if ids is None else select(relation, store, key, ids)
             if "e_id" not in store:
@@ -71,10 +72,10 @@ class Assembler:
                 part[key] = value
         return batch
 
-    def _adj_t(self, found: Subgraph, relation: EdgeKey, like: Any) -> Any:
-        sizes = len(found.nodes[relation[0]]), len(found.nodes[relation[2]])
-        values, ids = self._adj_values[relation], found.edge_ids[relation]
-        values = None if values is None or ids is None else values.index_select(0, ids.to(values.device))
-        src, dst = found.edge_index[relation]
-        edges = Adjacency(Topology.from_edges(src, dst, *sizes), values)
-        return edges.to(like.device).adj if isinstance(like, Tensor) else to_torch_sparse(edges.to(like.device()))
+
+def _adj_t(found: Subgraph, relation: EdgeKey, values: Tensor | None, like: Any) -> Any:
+    sizes, ids = (len(found.nodes[relation[0]]), len(found.nodes[relation[2]])), found.edge_ids[relation]
+    values = None if values is None or ids is None else values.index_select(0, ids.to(values.device))
+    src, dst = found.edge_index[relation]
+    edges = Adjacency(Topology.from_edges(src, dst, *sizes), values)
+    return edges.to(like.device).adj if isinstance(like, Tensor) else to_torch_sparse(edges.to(like.device()))

@@ -48,7 +48,7 @@ class Passes(Loader[Maker]):
         self._has_run, self._first_epoch = False, 0
         self._resumed_epoch: int | None = None  # whose rest is still to come
         self._chosen_cuts: Cuts | None = None
-        self._assembler: Assembler | None = None
+        self._assembler = Assembler()
         is_shared_out = isinstance(getattr(chosen, "sampler", chosen), DistributedSampler)
         if loader.distributed and chosen is loader.batch_sampler and not is_shared_out:
             raise ValueError("distributed=True cannot share out a batch_sampler; give that a DistributedSampler")
@@ -91,8 +91,6 @@ class Passes(Loader[Maker]):
             drawn = int(torch.randint(2**62, (), generator=self.loader.generator, device=CPU))
             self.seed = drawn + self._first_epoch
         self._has_run, self._resumed_epoch = True, None
-        self._neighbors.graph.begin_pass()
-        self._read_loader()
         with closing(iter(self)) as makers:  # type: ignore[type-var]
             for maker in makers:
                 yield maker()
@@ -105,33 +103,50 @@ class Passes(Loader[Maker]):
         request = self._requests(self._as_index(index, "index"), None)
         return self._maker(request, sampler.subgraphs([request], None)[0], False)()
 
+    def begin_pass(self) -> None:
+        self._neighbors.graph.begin_pass()
+        self._read_loader()
+
     def _read_loader(self) -> None:
         loader, sampler = self.loader, self._neighbors
         self._requests: Requests = self._make_requests()
-        self._assembler = self._assembler or Assembler(sampler.graph.adj_values)
         num_seeds = math.ceil(self.batch_size * self._requests.seeds_per_input)
         self.batches_per_task = sampler.graph.batches_per_pass(sampler.picking(), num_seeds)
-        stores = getattr(loader.data, "stores", ())
-        self.is_trained = any(getattr(x, "requires_grad", False) is True for store in stores for x in store.values())
+        values = [x for store in getattr(loader.data, "stores", ()) for x in store.values()]
+        values += [self._requests.inputs.time, getattr(loader, "edge_label", None)]
+        self.reads_from([x for x in values if isinstance(x, Tensor)])
 
-    def make_batches(self, indexes: list[Tensor], generator: Generator) -> list[Maker]:
+    def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterator[Maker]:
         """Small batches are sampled together, but each is put together only when its turn comes."""
         # Loaders with one seed must not share their draws unless they share their inputs.
         inputs = torch.stack([ids.index_select(0, indexes[0]) for ids in self._requests.ids])
         generator.manual_seed(generator.initial_seed() ^ zlib.crc32(inputs.numpy().data))
         requests = [self._requests(index, generator) for index in indexes]
         found = self._neighbors.subgraphs(requests, generator)
-        return [self._maker(*parts, self.batches_per_task == 1) for parts in zip(requests, found, strict=True)]
+        is_watched = not self.works_ahead and len(indexes) > 1 and self._neighbors.graph.can_change
+        stamps = list(map(self._stamp, indexes, found)) if is_watched else []
+        for i, index in enumerate(indexes):
+            if is_watched and i > 0 and not all(map(torch.equal, stamps[i], self._stamp(index, found[i]))):
+                requests[i] = self._requests(index, generator)
+                (found[i],) = self._neighbors.subgraphs([requests[i]], generator)
+            yield self._maker(requests[i], found[i], self.batches_per_task == 1)
+
+    def _stamp(self, index: Tensor, found: Subgraph) -> list[Tensor]:
+        """The times and weights that a subgraph rests on. The loop may change them before it asks for the batch."""
+        given = self._requests.inputs.time
+        return self._neighbors.graph.values_at(found) + ([] if given is None else [given[index]])
 
     def _maker(self, request: Request, found: Subgraph, gather_now: bool) -> Maker:
         """A user's hooks run in the loop's own thread: they need not be thread-safe, and may use torch's generator."""
         loader, assembler, attributes = self.loader, self._assembler, self._requests.attributes
         has_hooks = loader.transform_sampler_output is not None or not _is_stock(loader.filter_fn)
-        if has_hooks or assembler is None or not isinstance(loader.data, (Data, HeteroData)):
+        if has_hooks or not isinstance(loader.data, (Data, HeteroData)):
             return lambda: self._pinned(loader.filter_fn(as_output(found, request.metadata())))
 
+        adj_values = self._neighbors.graph.adj_values
+
         def gather() -> Data | HeteroData:
-            return self._pinned(assembler(loader.data, found, attributes(*request.metadata())))
+            return self._pinned(assembler(loader.data, found, attributes(*request.metadata()), adj_values))
 
         gathered = gather() if gather_now else None
         return lambda: (loader.transform or _unchanged)(gather() if gathered is None else gathered)

@@ -10,8 +10,7 @@ from torch_geometric.sampler import EdgeSamplerInput, NegativeSampling, NodeSamp
 
 from gnnpipe.interop.pyg.stores import PLAIN, EdgeKey, NodeKey
 from gnnpipe.interop.pyg.subgraphs import IndexedGraph, Seeds
-from gnnpipe.kernels.rows.ragged import pointers
-from gnnpipe.tensors.inputs import CPU, ArrayLike, as_tensor
+from gnnpipe.tensors.inputs import CPU
 
 # By node type or relation, the attributes that a batch gets. None removes one that `data` has.
 Attributes = dict[NodeKey | EdgeKey, dict[str, Any]]
@@ -69,7 +68,7 @@ class LinkRequests:
             raise ValueError("temporal sampling needs both edge_label_time and time_attr; set both, or neither")
         if negatives is not None:
             self.pools = [
-                _Pool(graph.num_nodes[kind], getattr(negatives, name), name, graph.times.get(kind))
+                graph.pool(kind, getattr(negatives, name), name)
                 for kind, name in zip(self.kinds, ("src_weight", "dst_weight"), strict=True)
             ]
 
@@ -84,7 +83,8 @@ class LinkRequests:
             # Negative i has the time of positive i modulo their number.
             longer = None if time is None else time.repeat(1 + math.ceil(self.negatives.amount))[: count + extra]
             for end in (1,) if self.is_triplet else (0, 1):
-                drawn = self.pools[end].draw(extra, None if longer is None else longer[count:], generator)
+                pool, uniform = self.pools[end], torch.rand(extra, generator=generator, dtype=torch.float64, device=CPU)
+                drawn = pool.draw(uniform, pool.reach(uniform, None if longer is None else longer[count:], ties=True))
                 ends[end], times[end] = torch.cat([ends[end], drawn]), longer
         seeds, (src, dst) = self._as_seeds(ends)
 
@@ -129,32 +129,3 @@ class LinkRequests:
 
 
 Requests = NodeRequests | LinkRequests
-
-
-class _Pool:
-    """The nodes that one end of a negative is drawn from: by weight, and among those that exist by its time."""
-
-    def __init__(self, count: int, weight: ArrayLike | None, name: str, node_time: Tensor | None) -> None:
-        self.count = count
-        self.by_time = None if node_time is None else node_time.to(CPU, torch.int64).sort(stable=True)
-        self.running = None  # [count + 1] the weight of the nodes before each, in order of time
-        if weight is not None:
-            weights = as_tensor(weight, name).detach().to(CPU, torch.float64)
-            if weights.shape != (count,) or not (weights.min() >= 0 and 0 < weights.sum() < math.inf):
-                raise ValueError(
-                    f"neg_sampling's {name} must be {count} finite numbers, none negative and not all zero"
-                )
-            self.running = pointers(weights if self.by_time is None else weights[self.by_time.indices])
-
-    def draw(self, size: int, time: Tensor | None, generator: Generator | None) -> Tensor:
-        """Where no node exists yet, this gives the earliest, as PyG does."""
-        reach: Any = self.count
-        if self.by_time is not None and time is not None:
-            reach = torch.searchsorted(self.by_time.values, time, right=True)
-        uniform = torch.rand(size, generator=generator, dtype=torch.float64, device=CPU)
-        if self.running is None:
-            places = uniform.mul_(reach).long()
-        else:
-            # The target is above 0 and at most the total, so a node of weight zero is never the first to reach it.
-            places = torch.searchsorted(self.running[1:], (1 - uniform).mul_(self.running[reach]))
-        return places if self.by_time is None else self.by_time.indices.index_select(0, places)

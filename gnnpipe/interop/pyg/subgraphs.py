@@ -20,10 +20,12 @@ from gnnpipe.interop.pyg.stores import (
 )
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.sample.merged import group_edges, id_bound, sample_merged
+from gnnpipe.loading.links.pool import NodePool
 from gnnpipe.sampling.arguments import Options, check_prob
 from gnnpipe.sampling.timeline import Past, Timed
 from gnnpipe.tensors.inputs import CPU, ArrayLike, as_edge_values, as_integers, as_tensor, check_range, check_rows
 from gnnpipe.tensors.scratch import node_table
+from gnnpipe.tensors.writes import write_count
 from gnnpipe.topology import Topology
 
 _EDGES_PER_PASS = 2**18
@@ -58,6 +60,7 @@ class IndexedGraph:
 
     def __init__(self, data: PygGraph, time_attr: str | None, weight_attr: str | None) -> None:
         self.data, self.time_attr, self.weight_attr = in_memory(data), time_attr, weight_attr
+        self.can_change = time_attr is not None or weight_attr is not None
         self._features = None if self.data is data else data[0]
         self._fetch_times()
         self._node_stores, self._edge_stores = stores_of(self.data, "data")
@@ -66,6 +69,7 @@ class IndexedGraph:
         self.adj_values: dict[EdgeKey, Tensor | None] = {}
         self._timed = _timed_stores(self._node_stores, self._edge_stores, time_attr)
         self.times: dict[NodeKey | EdgeKey, Tensor] = {}  # of node types or of relations
+        self._pools: dict[tuple[NodeKey, str], NodePool] = {}
         self._weights: dict[EdgeKey, Tensor] = {}
         if weight_attr is not None and not any(weight_attr in store for store in self._edge_stores.values()):
             raise ValueError(f"weight_attr is {weight_attr!r}, but data's edges have no attribute of that name")
@@ -108,6 +112,14 @@ class IndexedGraph:
                 weights = as_tensor(store[self.weight_attr], name, exact=True).detach().cpu()
                 self._weights[relation] = as_edge_values(weights, name, self._num_edges[relation], CPU)
 
+    def values_at(self, found: Subgraph) -> list[Tensor]:
+        """The times and weights of a subgraph's nodes and edges, and how often torch has written to any."""
+        ids: dict[Any, Tensor | None] = {**found.nodes, **found.edge_ids}
+        columns = [*self.times.items(), *self._weights.items()]
+        writes = sum(write_count(values) for _, values in columns if not values.is_inference())
+        taken = [values.index_select(0, at) for owner, values in columns if (at := ids[owner]) is not None]
+        return [*taken, torch.scalar_tensor(writes, dtype=torch.int64, device=CPU)]
+
     def _pasts(self, seed_time: Tensor) -> dict[EdgeKey, Past]:
         """For each relation whose edges or sources have times."""
         seeds, pasts = [Timed("input_time", seed_time, len(seed_time))], {}
@@ -119,6 +131,14 @@ class IndexedGraph:
             if edges or nodes:
                 pasts[relation] = Past(topology, edges, nodes, seeds, Options(ties=True))
         return pasts
+
+    def pool(self, kind: NodeKey, weight: ArrayLike | None, name: str) -> NodePool:
+        """The nodes that the negatives' weight `name` draws from. It is built again only for new weights or times."""
+        weights = None if weight is None else as_tensor(weight, name, exact=True).cpu()
+        arguments, kept = (self.times.get(kind), weights, f"neg_sampling's {name}"), self._pools.get((kind, name))
+        pool = NodePool(self.num_nodes[kind], *arguments) if kept is None else kept.refreshed(*arguments)
+        self._pools[kind, name] = pool
+        return pool
 
     def _check_weights(self) -> None:
         for weights in self._weights.values():

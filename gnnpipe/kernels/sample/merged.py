@@ -99,12 +99,11 @@ def expand(
     """
     node_counts = [[given.size(0)] for given in ids]
     edges = [torch.jit.annotate(list[tuple[Tensor, Tensor, Tensor]], []) for _ in relations]
-    nothing = ids[0][:0]
+    nothing, bits = ids[0][:0], [bit_length(count) for count in num_nodes]
     # A type's view has no edges, and only says how its ids are made.
-    kinds: list[View] = []
-    for count in num_nodes:
-        node_bits = bit_length(count)
-        kinds.append(View(nothing, nothing, None, count, True, None, None, None, num_groups, node_bits))
+    kinds = [
+        View(nothing, nothing, None, num_nodes[i], True, None, None, None, num_groups, bits[i]) for i in range(len(ids))
+    ]
     for hop_fanouts in fanouts:
         begins = [ids[kind].size(0) - node_counts[kind][-1] for kind in range(len(ids))]
         frontiers = [frontier_of(kinds[i], ids[i][begins[i] :], [node_counts[i][-1]]) for i in range(len(ids))]
@@ -113,8 +112,8 @@ def expand(
             if node_counts[dst_kind][-1] == 0 or hop_fanouts[number] == 0:
                 edges[number].append((nothing, nothing, nothing))
                 continue
-            bits = kinds[src_kind].node_bits
-            view = View(indptr, indices, edge_ids, num_nodes[src_kind], True, None, None, times, num_groups, bits)
+            count, node_bits = num_nodes[src_kind], bits[src_kind]
+            view = View(indptr, indices, edge_ids, count, True, None, None, times, num_groups, node_bits)
             rule = Rule(hop_fanouts[number], replace, False, None if prob is None else Weights(prob, edge_ids, 0))
             row_ptr, positions, found, _ = take_rows(view, frontiers[dst_kind], rule, recent, generator)
             places = torch.arange(begins[dst_kind], ids[dst_kind].size(0), device=found.device)
