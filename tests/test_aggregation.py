@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnnpipe import Block, Graph, aggregate
+from gnnpipe import Block, Graph, aggregate, sample_blocks
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.reduction import reduce_rows
 from tests.graphs import csr, edge_lists
@@ -179,3 +179,14 @@ def test_weights_that_do_not_fit():
         aggregate(g, x, weight=torch.ones(1, 3))
     with pytest.raises(ValueError, match="each of 1 edges"):
         aggregate(g, x, weight=torch.ones(2))
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_weight_gradients_through_a_block_that_is_not_sorted_yet(reduce):
+    weight, x = torch.randn(200, requires_grad=True), torch.randn(20, 3, requires_grad=True)
+    g = Graph.from_edges(*torch.randint(20, (2, 200)), 20, weight)
+    (block,) = sample_blocks(g, torch.randperm(20)[:9], [6])
+    result = aggregate(block, x[block.src_nodes], reduce)
+    expected = reference(9, *block.edge_index, weight[block.edge_ids], x[block.src_nodes], reduce)
+    grad = torch.randn_like(expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, [x, weight], grad) for y in (result, expected)))

@@ -3,8 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gnnpipe import Graph, HeteroGraph, aggregate, batch, sample_blocks
-from gnnpipe.messages import aggregate_edges, edge_softmax
+from gnnpipe import Graph, HeteroGraph, aggregate, aggregate_edges, batch, edge_softmax, sample_blocks
 from tests.graphs import csr, edge_lists
 from tests.test_aggregation import REDUCTIONS, reference
 

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gnnpipe
-from gnnpipe import Graph, HeteroGraph, batch
-from gnnpipe.batching.padding import pad, pad_rows
+from gnnpipe import Graph, HeteroGraph, batch, pad, pad_rows
 from tests.graphs import edge_lists
 
 LISTS = st.lists(edge_lists(), min_size=1, max_size=4)
