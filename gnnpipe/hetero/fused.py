@@ -22,7 +22,13 @@ class Fused:
     node of its destination type. Otherwise rows without edges are left out, and `by_node` lists each node's.
     """
 
-    def __init__(self, relations: Mapping[Relation, Topology], num_nodes: Mapping[str, int], reverse: bool) -> None:
+    def __init__(
+        self,
+        relations: Mapping[Relation, Topology],
+        num_nodes: Mapping[str, int],
+        reverse: bool,
+        all_rows: bool = False,
+    ) -> None:
         self.num_nodes = num_nodes
         self.node_offsets = list(accumulate(num_nodes.values(), initial=0))  # [num_types + 1]
         type_number = {node_type: number for number, node_type in enumerate(num_nodes)}
@@ -40,7 +46,7 @@ class Fused:
         filled = [part.indptr.diff().nonzero().view(-1) for part in parts]
         row_offsets = list(accumulate((part.num_dst for part in parts), initial=0))
         by_relation, by_node = [], None
-        if len(parts) <= _FEW_RELATIONS and row_offsets[-1] <= 3 * sum(map(len, filled)) + 2 * all_nodes:
+        if all_rows or (len(parts) <= _FEW_RELATIONS and row_offsets[-1] <= 3 * sum(map(len, filled)) + 2 * all_nodes):
             by_relation = [(t, row_offsets[turn] - self.node_offsets[t]) for turn, t in enumerate(dst_types)]
             degree = torch.cat([part.indptr.diff() for part in parts])
         else:

@@ -10,6 +10,7 @@ from gnnpipe.adjacency import Adjacency
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
 from gnnpipe.kernels.compiler import compiled_without_grad
+from gnnpipe.kernels.pick.straight import Labor
 from gnnpipe.kernels.sample.labor import pick_labor
 from gnnpipe.kernels.sample.view import View
 from gnnpipe.sampling.arguments import (
@@ -92,4 +93,4 @@ def labor_blocks(
         salts = view.indices.new_empty(3, dtype=torch.int32).random_(generator=generator).bitwise_or_(1)
         return picking(lambda *arguments: compiled_without_grad(pick_labor)(salts, *arguments))
 
-    return sample(graph, seeds, fanouts, options, with_new_keys)
+    return sample(graph, seeds, fanouts, options, with_new_keys, Labor)

@@ -86,7 +86,7 @@ class Typed(Prepared[HeteroBlock]):
     def _weights(self) -> dict[Relation, Weights]:
         """Nothing is kept between calls: each relation reads its own tensor, or many small ones are joined anew."""
         probs, fused, edge_ids = self.probs, self.fused, self.view.edge_ids
-        if self.topology.num_edges > _JOINED_PER_PICK * (len(probs) - 1):
+        if self.topology.num_edges > _JOINED_PER_PICK * (len(probs) - 1) and (self.seeds.is_cpu or len(probs) < 2):
             return {key: Weights(prob, edge_ids, fused.edge_offsets[fused.turn[key]]) for key, prob in probs.items()}
         dtype = torch.float32 if all(prob.dtype == torch.float32 for prob in probs.values()) else torch.float64
         unread = torch.zeros(1, dtype=dtype, device=self.graph.device)

@@ -10,13 +10,17 @@ from gnnpipe.kernels.rows.ragged import bit_length, concatenate_ranges, ramps, r
 
 
 class Exclusion(NamedTuple):
-    positions: Tensor  # ascending and distinct, in the dtype of the graph's pointers
+    positions: Tensor  # ascending and distinct
     owners: Tensor  # a hash set of their rows: 1 at each row's low bits
 
 
 def make_exclusion(indptr: Tensor, positions: Tensor) -> Exclusion:
     ordered = positions.to(indptr.dtype).sort()[0]
-    positions = ordered.masked_select(ordered.diff(1, 0, ordered.new_full([1], -1)) != 0)
+    is_new = ordered.diff(1, 0, ordered.new_full([1], -1)) != 0
+    if indptr.is_cpu:
+        positions = ordered.masked_select(is_new)
+    else:  # counting the repeats would take a wait, so they move past the last edge
+        positions = ordered.where(is_new, torch.arange(is_new.size(0), device=indptr.device).add_(indptr[-1])).sort()[0]
     rows = torch.searchsorted(indptr.contiguous(), positions, right=True) - 1
     owners = torch.zeros([64 << bit_length(positions.size(0))], dtype=torch.uint8, device=indptr.device)
     return Exclusion(positions, owners.index_fill_(0, rows & (owners.size(0) - 1), 1))

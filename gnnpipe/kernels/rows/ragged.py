@@ -26,6 +26,8 @@ def value_range(values: Tensor) -> tuple[int, int]:
     if values.size(0) == 0:
         return 0, 0
     low, high = values.aminmax()
+    if not values.is_cpu:  # one wait for both
+        low, high = torch.stack([low, high]).cpu().unbind(0)
     return int(low), int(high)
 
 

@@ -21,7 +21,7 @@ def first_not_below(levels: list[Tensor], start: Tensor, count: Tensor, limit: T
 
     A binary search without branches. Three steps in a row read one cache line, and the upper levels stay cached.
     """
-    if start.size(0) < 1536 or not start.is_cpu:
+    if len(levels) == 1 or not start.is_cpu or start.size(0) < 1536:
         return torch.searchsorted(levels[0], limit)
     longest = int(count.max())
     top = max(bit_length(longest) - 1, 0) // 3
