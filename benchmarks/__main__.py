@@ -25,6 +25,8 @@ def show(case: Case, result: Result) -> None:
         print(f"  FAILED {name}: {fault}")
     if score := results.ratio(case, result):
         show_score(f"against {score.name}", score)
+        if finished := results.all_read(result, score):
+            show_score("with every field read", finished)
     for figure in results.figures(case, result):
         show_score(figure.name, figure)
 

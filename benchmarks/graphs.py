@@ -29,6 +29,7 @@ class Shape(NamedTuple):
     hubs: int = 0  # nodes that get `hub_degree` edges on top of `edges`
     hub_degree: int = 0
     copies: int = 1  # of all that, side by side and unconnected
+    community: int = 0  # nodes in each; nine edges in ten then stay within theirs
 
 
 STAND_INS = {
@@ -39,12 +40,16 @@ STAND_INS = {
     "tiny-degrees": Shape(2_000_000, 5_000_000, 0.5),
     "hubs": Shape(2_000_000, 20_000_000, 1.1, hubs=10, hub_degree=100_000),
     "hubs-x10": Shape(2_000_000, 20_000_000, 1.1, hubs=10, hub_degree=1_000_000),
+    "communities": Shape(1_000_000, 25_000_000, 1.0, community=2_000),
     "small": Shape(10_000, 137_000, 1.1),
     "small-x1000": Shape(10_000, 137_000, 1.1, copies=1000),
 }
 REAL = {
     "cora": "planetoid/cora.npz",
     "slashdot": "edges/soc-Slashdot0902.txt.gz",
+    "FB15k-237": "edges/FB15k-237/train.txt.gz",
+    "PROTEINS": "tu/PROTEINS/PROTEINS_A.txt",
+    "IMDB-BINARY": "tu/IMDB-BINARY/IMDB-BINARY_A.txt",
 }
 CHUNK_EDGES = 1 << 20
 
@@ -92,7 +97,12 @@ def generate(shape: Shape) -> tuple[Array, Array]:
     cuts = np.append(np.unique(indptr[row_of_edge[::CHUNK_EDGES]]), indptr[-1])
     for start, stop in pairwise(cuts):
         row = row_of_edge[start:stop].astype(np.int64)
-        sources = row_of_edge[rng.integers(len(indices), size=stop - start)]
+        drawn = rng.integers(len(indices), size=stop - start)
+        if shape.community:
+            first = row // shape.community * shape.community
+            near = rng.integers(indptr[first], indptr[np.minimum(first + shape.community, shape.nodes)])
+            drawn = np.where(rng.random(len(row)) < 0.9, near, drawn)
+        sources = row_of_edge[drawn]
         offset = np.arange(start, stop) - indptr[row]
         # Sources are distinct where source - offset never falls, so a running maximum moves
         # each repeat on to the next free id.
@@ -110,6 +120,11 @@ def _read_real(name: str) -> list[Array]:
     if path.suffix == ".npz":
         with np.load(path) as file:
             edges = file["edge_index"]
+    elif name == "FB15k-237":  # without its relations, and both ways
+        pairs = np.unique(np.loadtxt(path, str, usecols=(0, 2)), return_inverse=True)[1].reshape(-1, 2).T
+        edges = np.concatenate([pairs, pairs[::-1]], 1)
+    elif path.name.endswith("_A.txt"):  # all graphs of the set as one
+        edges = np.loadtxt(path, dtype=np.int64, delimiter=",").T - 1
     else:
         edges = np.loadtxt(path, dtype=np.int64).T
     nodes = int(edges.max()) + 1

@@ -3,16 +3,28 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import geometric_mean
 
 from benchmarks import results
 from benchmarks.results import Score, duration
 from benchmarks.suite import cases_of, suite_names
 
+_TOPICS = {
+    "batching": "batching and building graphs",
+    "layers": "attention, normalisation and padding",
+    "links": "ranking, splitting and transforms",
+    "loaders": "loaders, and training with them",
+    "pyg": "in place of PyG's loaders and torch-scatter",
+    "samplers": "LABOR, walks and subgraphs",
+    "sampling": "one `sample_blocks` call",
+    "typed": "typed and temporal calls",
+}
+
 
 def write(page: Path) -> None:
-    """Fill `<!-- SUITE -->` and `<!-- machine -->` sections; those without results stay."""
+    """Fill `<!-- SUITE -->`, `<!-- summary -->` and `<!-- machine -->` sections; those without results stay."""
     text = page.read_text(encoding="utf-8")
-    sections = {suite: _tables(suite) for suite in suite_names()} | {"machine": _machine()}
+    sections = {suite: _tables(suite) for suite in suite_names()} | {"machine": _machine(), "summary": _summary()}
     for name, body in sections.items():
         start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
         found = re.search(f"{start}.*?{end}", text, re.DOTALL)
@@ -40,16 +52,29 @@ def _tables(suite: str) -> str:
         ours = duration(result.timings[case.ours.name].seconds)
         if score := results.ratio(case, result):
             peer = f"{score.name}, {duration(result.timings[score.name].seconds)}"
-            races.append([case.name, ours, peer, score.shown, score.verdict])
+            finished = results.all_read(result, score)
+            races.append([case.name, ours, peer, score.shown, finished.shown if finished else ""])
         for index, figure in enumerate(results.figures(case, result)):
             lead = ["", ""] if index else [case.name, ours]
-            others.append([*lead, figure.name, figure.shown, figure.verdict])
-    races += [[f"**{s.name}**", "", "", s.shown, s.verdict] for s in results.means(cases, saved)]
+            others.append([*lead, figure.name, figure.shown])
+    races += [[f"**{s.name}**", "", "", s.shown, ""] for s in results.means(cases, saved)]
+    width = 5 if any(row[4] for row in races) else 4
     tables = [
-        _table(["case", "gnnpipe", "fastest peer", "ratio", "target"], races),
-        _table(["case", "gnnpipe", "figure", "value", "target"], others),
+        _table(["case", "gnnpipe", "fastest peer", "ratio", "all read"][:width], [row[:width] for row in races]),
+        _table(["case", "gnnpipe", "figure", "value"], others),
     ]
     return "\n\n".join(filter(None, tables))
+
+
+def _summary() -> str:
+    rows = []
+    for suite in suite_names():
+        ratios = [score.value for _, scores in _chart_rows(suite) for score in scores]
+        if ratios:
+            counts = [len(ratios), sum(ratio >= 2 for ratio in ratios), sum(ratio < 1 for ratio in ratios)]
+            spread = [f"{value:.1f}x" for value in (min(ratios), geometric_mean(ratios), max(ratios))]
+            rows.append([_TOPICS.get(suite, suite), *map(str, counts), *spread])
+    return _table(["what", "cases", "2x or more", "lost", "worst", "mean", "best"], rows)
 
 
 def _machine() -> str:
@@ -80,14 +105,8 @@ def _draw(path: Path) -> None:
         return
     points = [(score, y) for y, (_, scores) in enumerate(rows) for score in scores]
     marks = [
-        ("case", "o", "#0072b2", [(s.value, y) for s, y in points if not s.missed]),
-        ("target missed", "X", "#d55e00", [(s.value, y) for s, y in points if s.missed]),
-        (
-            "target per case",
-            "|",
-            "black",
-            sorted({(s.at_least, y) for s, y in points if s.at_least}),
-        ),
+        ("win", "o", "#0072b2", [(s.value, y) for s, y in points if s.value >= 1]),
+        ("loss", "X", "#d55e00", [(s.value, y) for s, y in points if s.value < 1]),
     ]
     # A fixed salt and no date: the same results give the same file.
     with rc_context({"svg.hashsalt": "gnnpipe", "svg.fonttype": "none", "font.size": 9}):

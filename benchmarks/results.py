@@ -10,7 +10,7 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from benchmarks.folders import RESULTS
-from benchmarks.suite import Case, Timing
+from benchmarks.suite import ALL_READ, Case, Timing
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,12 @@ def ratio(case: Case, result: Result) -> Score | None:
     fastest = min(peers, key=lambda name: result.timings[name].seconds)
     value = result.timings[fastest].seconds / result.timings[case.ours.name].seconds
     return Score(fastest, value, at_least=case.target)
+
+
+def all_read(result: Result, score: Score) -> Score | None:
+    """The same ratio for our call with every field read, where that was timed."""
+    timings = result.timings
+    return Score(score.name, timings[score.name].seconds / timings[ALL_READ].seconds) if ALL_READ in timings else None
 
 
 def figures(case: Case, result: Result) -> list[Score]:

@@ -12,6 +12,7 @@ from benchmarks import suites
 Work = Mapping[str, float]
 Function = TypeVar("Function", bound=Callable[..., Any])
 OURS = "gnnpipe"
+ALL_READ = "gnnpipe, all read"  # a contender of this name gets a column of its own beside the ratio
 
 
 @dataclass(frozen=True)

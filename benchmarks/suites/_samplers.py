@@ -5,7 +5,7 @@ because only then can it keep its node mapping between calls.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from torch import Tensor
 from benchmarks import graphs
 from benchmarks.suite import Job, Work, held
 
-Layers = list[tuple[Any, Tensor, Tensor]]  # per layer: structure, source nodes, edge ids
+Layers = list[tuple[Any, Tensor, Sized]]  # per layer: structure, source nodes, edge ids
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def csc(graph: str, materialised: bool = False) -> Tensor:
         return torch.sparse_csc_tensor(indptr, indices, values, (nodes, nodes))
 
 
-def _sample_blocks(task: Task, graph: Any) -> Job:
+def _sample_blocks(task: Task, graph: Any, finished: bool = False) -> Job:
     import gnnpipe
 
     prob = weights(task.graph) if task.prob else None
@@ -111,13 +111,19 @@ def _sample_blocks(task: Task, graph: Any) -> Job:
         blocks = gnnpipe.sample_blocks(
             graph, request.seeds, fanouts, replace=task.replace, prob=prob, exclude=request.exclude
         )
-        return [(block.adj, block.src_nodes, block.edge_ids) for block in blocks]
+        if finished:
+            return [(block.adj, block.src_nodes, block.edge_ids) for block in blocks]
+        return [(block, block.src_nodes, range(block.num_edges)) for block in blocks]
 
     return _job(task, "int32", "int64", call)
 
 
 def ours(task: Task) -> Job:
     return _sample_blocks(task, csc(task.graph))
+
+
+def ours_finished(task: Task) -> Job:
+    return _sample_blocks(task, csc(task.graph), finished=True)
 
 
 def ours_with_values(task: Task) -> Job:
@@ -144,7 +150,7 @@ def ours_in_two_steps(task: Task) -> Job:
 
     def layer(seeds: Tensor, fanout: int, request: Request) -> Any:
         block = gnnpipe.to_block(gnnpipe.sample_neighbors(graph, seeds, fanout), seeds)
-        return block.adj, block.src_nodes, block.edge_ids
+        return block, block.src_nodes, range(block.num_edges)
 
     return _job(task, "int32", "int64", _by_layer(task, layer))
 

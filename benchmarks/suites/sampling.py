@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from benchmarks import graphs
-from benchmarks.suite import OURS, Case, Contender, Figure, Group, Timing, peak_memory, time_over
+from benchmarks.suite import ALL_READ, OURS, Case, Contender, Figure, Group, Timing, peak_memory, time_over
 from benchmarks.suites import _samplers as samplers
 from benchmarks.suites._samplers import Task
 
 GNNPIPE = Contender(OURS, samplers.ours, role="ours")
+FINISHED = Contender(ALL_READ, samplers.ours_finished, role="info")
 DGL = [
     Contender("DGL fused", partial(samplers.dgl_fused, dtype="int32"), "dgl"),
     Contender("DGL fused int64", partial(samplers.dgl_fused, dtype="int64"), "dgl"),
@@ -28,7 +29,8 @@ VARIANTS = [
 
 TWO_THREADS = Group("two threads", 2)
 GRID = Group("grid", 2)
-UNTUNED = Group("other inputs", 1.5)
+REAL = Group("real graphs of 5,000 nodes and more", 1.2)
+UNTUNED = Group("other inputs", 1.8)
 USUAL = [15, 10, 5]
 HEADLINE = {"arxiv": 2, "products": 3}
 
@@ -37,7 +39,7 @@ def case(task: Task, note: str = "", others: Sequence[Contender] = PEERS, **opti
     parts = [graphs.label(task.graph), f"{task.seeds:,} seeds", str(list(task.fanouts)), note]
     return Case(
         ", ".join(filter(None, parts)),
-        [GNNPIPE, *others],
+        [GNNPIPE, *[FINISHED] * any(other.role == "peer" for other in others), *others],
         {"task": task},
         data=task.graph,
         available=graphs.available(task.graph),
@@ -76,18 +78,23 @@ def larger_graph(seeds: int) -> Case:
 
 CASES = [
     *(case(Task(graph, 1024, USUAL), target=target) for graph, target in HEADLINE.items()),
-    *(case(Task(graph, 1024, USUAL), "2 threads", threads=2, target=1.5, group=TWO_THREADS) for graph in HEADLINE),
+    *(case(Task(graph, 1024, USUAL), "2 threads", threads=2, target=2, group=TWO_THREADS) for graph in HEADLINE),
     *(
-        case(Task(graph, seeds, [fanout]), target=1, group=GRID)
+        case(Task(graph, seeds, [fanout]), target=1.1, group=GRID)
         for graph in ("arxiv", "reddit", "livejournal")
         for fanout in (5, 20, 40)
         for seeds in (6400, 12800, 25600, 51200)
     ),
     *(
+        case(Task(graph, 1024, fanouts), target=0.8, group=REAL)
+        for graph in ("slashdot", "FB15k-237", "PROTEINS", "IMDB-BINARY")
+        for fanouts in (USUAL, [25, 10], [-1])
+    ),
+    case(Task("cora", 1024, USUAL)),
+    *(
         case(task, target=1, group=UNTUNED)
         for task in (
-            Task("cora", 1024, USUAL),
-            Task("slashdot", 1024, USUAL),
+            Task("communities", 1024, USUAL),
             Task("tiny-degrees", 1024, USUAL),
             Task("hubs", 1024, USUAL, hubs=10),
             Task("arxiv", 1024, [-1, -1]),

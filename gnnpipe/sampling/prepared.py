@@ -46,7 +46,8 @@ class Prepared(ABC, Generic[Result]):
             exclusion = make_exclusion(topology.indptr, topology.positions_of(excluded))
         self.topology = topology
         arrays = topology.indptr, topology.indices, topology.edge_ids
-        self.view = View(*arrays, topology.num_src, is_checked, exclusion, types, times, num_groups, node_bits)
+        threads = torch.get_num_threads() if device.type == "cpu" else 1
+        self.view = View(*arrays, topology.num_src, is_checked, exclusion, types, times, num_groups, node_bits, threads)
 
     @abstractmethod
     def rules(self, fanouts: object) -> list[Rules]:

@@ -1,5 +1,6 @@
 """Memory that sampling reuses from call to call."""
 
+import functools
 import threading
 
 import numpy as np
@@ -22,6 +23,7 @@ _tables = _Tables()
 
 def node_table(num_nodes: int, device: torch.device) -> Tensor | None:
     """This thread's int32 table with a slot per node, in any state; None where hashing does better."""
+    _keep_freed_memory()
     if num_nodes > _MAX_TABLE:
         return None
     table = _tables.by_device.get(device)
@@ -31,6 +33,8 @@ def node_table(num_nodes: int, device: torch.device) -> Tensor | None:
     return table
 
 
-# glibc returns freed memory to the system, to be faulted in again by the next call, until it has seen
-# a large block freed. This one is never touched, and has the effect of any temporary of its size.
-np.empty(31 << 20, np.uint8)
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc returns freed memory to the system, to be faulted in again by the next call, until it has seen a large
+    block freed. This one is never touched, and has the effect of any temporary of its size."""
+    np.empty(31 << 20, np.uint8)

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from gnnpipe.kernels.rows.ragged import bit_length, counting
+from gnnpipe.kernels.rows.ragged import bit_length, counting, gather_on_threads
 
 
 def number_nodes(
-    found: Tensor, known: Tensor, num_ids: int, table: Tensor | None, may_sort: bool = True
+    found: Tensor, known: Tensor, num_ids: int, table: Tensor | None, may_sort: bool = True, num_threads: int = 1
 ) -> tuple[Tensor, Tensor]:
     """`known` followed by the other distinct ids of `found` (int64), and the place of each of `found` in that.
 
@@ -18,7 +18,7 @@ def number_nodes(
     if found.size(0) == 0:
         return known.clone(), found
     if may_sort and num_ids <= found.size(0) * 4:
-        return number_by_scan(found, known, num_ids)
+        return number_by_scan(found, known, num_ids, num_threads)
     ids = torch.cat([found, known])
     place = counting(ids.size(0), ids.device)
     # A table far larger than the cache is slower than hashing, unless the call is too small to pay for that.
@@ -68,7 +68,7 @@ def number_by_last_place(found: Tensor, known: Tensor, place: Tensor, last: Tens
     return list_by_label(known, num_new, found, labels), labels
 
 
-def number_by_scan(found: Tensor, known: Tensor, num_ids: int) -> tuple[Tensor, Tensor]:
+def number_by_scan(found: Tensor, known: Tensor, num_ids: int, num_threads: int) -> tuple[Tensor, Tensor]:
     """Marks the found ids among all ids: fewer random accesses, at the price of a pass over all."""
     num_known = known.size(0)
     marks = torch.zeros([num_ids], dtype=torch.uint8, device=found.device)
@@ -79,7 +79,7 @@ def number_by_scan(found: Tensor, known: Tensor, num_ids: int) -> tuple[Tensor, 
     rank = marks.to(torch.int32 if num_ids + num_known < 2147483647 else torch.int64).cumsum_(0)
     num_new, place = int(rank[-1]), counting(num_known, found.device).to(rank.dtype)
     label_of_id = write_last(rank.add_(num_known - 1), known, place)
-    labels = label_of_id.index_select(0, found)
+    labels = gather_on_threads(label_of_id, found, num_threads)
     if num_ids < found.size(0) and num_known > 0:  # list the new ids from whichever is shorter
         # Unmarked ids go to place 0, which is a known id's.
         every_id = counting(num_ids, found.device)

@@ -95,5 +95,17 @@ def check_ids(ids: Tensor, bound: int, name: str) -> None:
         )
 
 
+def gather_on_threads(values: Tensor, places: Tensor, num_threads: int) -> Tensor:
+    """`values[places]`. torch gathers a vector on one thread, but shares the lines of a matrix among all."""
+    lines = min(num_threads, places.size(0) // 32768)
+    if lines < 2:
+        return values.index_select(0, places)
+    even = places.size(0) // lines * lines
+    result = values.new_empty([places.size(0)])
+    torch.gather(values.expand(lines, -1), 1, places[:even].long().view(lines, -1), out=result[:even].view(lines, -1))
+    result[even:] = values.index_select(0, places[even:])
+    return result
+
+
 def ids_at(edge_ids: Tensor | None, positions: Tensor) -> Tensor:
     return (positions if edge_ids is None else edge_ids.index_select(0, positions)).long()

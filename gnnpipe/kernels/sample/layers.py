@@ -159,7 +159,8 @@ def compact(
     indptr, positions, found, degree = join_runs(runs, place)
     known, sizes, bounds = frontier[0], frontier[3], rows[2]
     # `split_parts` needs the new ids part by part. Edges come so, and ids rise so unless there are types and groups.
-    ids, columns = number_nodes(found, known, count_ids(view), table, view.types is None or view.num_groups == 0)
+    may_sort = view.types is None or view.num_groups == 0
+    ids, columns = number_nodes(found, known, count_ids(view), table, may_sort, view.num_threads)
     if len(sizes) == 1:
         sizes = [ids.size(0)]
     else:

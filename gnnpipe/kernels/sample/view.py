@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from gnnpipe.kernels.pick.exclusion import Exclusion, make_exclusion
-from gnnpipe.kernels.rows.ragged import check_ids
+from gnnpipe.kernels.rows.ragged import check_ids, gather_on_threads
 
 
 class Types(NamedTuple):
@@ -44,6 +44,7 @@ class View(NamedTuple):
     times: Times | None
     num_groups: int  # 0 if ids are plain nodes
     node_bits: int
+    num_threads: int = 1  # the result does not depend on it
 
 
 # Ids, and the same as nodes and as groups, all [n] int64; and the sizes of the *parts* that they come in, one after
@@ -66,11 +67,11 @@ def plain_view(
 ) -> View:
     """Of one type, with no times and no groups. `excluded` holds positions."""
     exclusion = None if excluded is None else make_exclusion(indptr, excluded)
-    return View(indptr, indices, edge_ids, num_nodes, is_checked, exclusion, None, None, 0, 0)
+    return View(indptr, indices, edge_ids, num_nodes, is_checked, exclusion, None, None, 0, 0, 1)
 
 
 def gather_neighbors(view: View, positions: Tensor) -> Tensor:
-    found = view.indices.index_select(0, positions)
+    found = gather_on_threads(view.indices, positions, view.num_threads)
     if not view.is_checked:
         check_ids(found, view.num_nodes, "the graph's indices")
     return found
