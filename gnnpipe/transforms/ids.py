@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hetero.names import Relation, check_relation
+from gnnpipe.kernels.rows.numbering import last_places_by_hash
+from gnnpipe.kernels.rows.ragged import counting
 from gnnpipe.tensors.inputs import CPU, ArrayLike, as_integers
+from gnnpipe.tensors.mapping import Array
 
 
 @overload
@@ -72,19 +75,10 @@ def _relabel(columns: dict[str, Any], ids: Any, ids_name: str, extend: bool) -> 
     if len({array.dtype for array in filled}) > 1:
         common = np.result_type(*filled) if len({array.dtype.kind for array in filled}) == 1 else object
         filled = [array.astype(common) for array in filled]  # NumPy would join kinds as floats or as text
-    num_known = len(arrays.get(ids_name, ()))
-    old, new = _numbered(np.concatenate(filled))
-    if num_known:
-        is_new = np.ones(len(old), bool)
-        is_new[new[:num_known]] = False
-        order = np.concatenate([new[:num_known], np.flatnonzero(is_new)])
-        if len(order) > len(old):
-            raise ValueError(
-                f"{ids_name} holds {old[[np.bincount(order).argmax()]].item()!r} twice, but ids must differ"
-            )
-        place = np.empty_like(order)
-        place[order] = np.arange(len(order))
-        old, new = old[order], place[new]
+    joined, num_known = np.concatenate(filled), len(arrays.get(ids_name, ()))
+    old, new = (_numbered_objects if joined.dtype == object else _numbered)(joined, num_known)
+    if len(repeats := np.flatnonzero(new[:num_known] != np.arange(num_known))):
+        raise ValueError(f"{ids_name} holds {joined[repeats[:1]].item()!r} twice, but ids must differ")
     if not extend and len(old) > num_known:
         raise ValueError(f"{old[[num_known]].item()!r} is not among {ids_name}; leave extend out to give it a number")
     device = next((column.device for column in given.values() if isinstance(column, Tensor)), CPU)
@@ -94,7 +88,7 @@ def _relabel(columns: dict[str, Any], ids: Any, ids_name: str, extend: bool) -> 
     return numbered, torch.as_tensor(old, device=device) if are_tensors else old
 
 
-def _id_array(column: ArrayLike, name: str) -> np.ndarray[Any, Any]:
+def _id_array(column: ArrayLike, name: str) -> Array:
     if isinstance(column, Tensor):
         array = as_integers(column, name).numpy(force=True)
     else:
@@ -107,15 +101,27 @@ def _id_array(column: ArrayLike, name: str) -> np.ndarray[Any, Any]:
     return array
 
 
-def _numbered(ids: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
-    """The sorted distinct ids, and each id's place among them."""
-    if ids.dtype != object:
-        return np.unique(ids, return_inverse=True)
+def _numbered(ids: Array, num_known: int) -> tuple[Array, Array]:
+    """The first `num_known` ids and then the other distinct ones, sorted; and each id's place among those."""
+    if ids.dtype.kind in "iu":  # hashing first leaves far fewer to sort
+        turned = torch.from_numpy(ids[::-1].astype(np.int64))
+        first = len(ids) - 1 - last_places_by_hash(turned, counting(len(ids), CPU)).numpy()[::-1]
+    else:
+        _, firsts, inverse = np.unique(ids, return_index=True, return_inverse=True)
+        first = firsts[inverse]
+    others = np.flatnonzero(first[num_known:] == np.arange(num_known, len(ids), dtype=first.dtype)) + num_known
+    order = np.concatenate([np.arange(num_known), others[ids[others].argsort()]])
+    place = np.empty(len(ids), np.int64)
+    place[order] = np.arange(len(order))
+    return ids[order], place.take(first)
+
+
+def _numbered_objects(ids: Array, num_known: int) -> tuple[Array, Array]:
     kinds = set(map(type, ids))
     if bool in kinds or not any(all(issubclass(kind, base) for kind in kinds) for base in (Integral, str, bytes)):
         examples = list({type(item): item for item in ids}.values())
         raise TypeError(f"ids must be all integers or all strings, but include {examples}; drop or convert the others")
-    old = sorted(set(ids))  # hashing first leaves far fewer objects to compare
+    old = [*ids[:num_known], *sorted(set(ids[num_known:]).difference(ids[:num_known]))]
     place = {item: i for i, item in enumerate(old)}
-    fits = bool(old) and isinstance(old[0], Integral) and -(2**63) <= int(old[0]) <= int(old[-1]) < 2**63
+    fits = bool(old) and isinstance(old[0], Integral) and -(2**63) <= int(min(old)) <= int(max(old)) < 2**63
     return np.array(old, np.int64 if fits else object), np.fromiter(map(place.__getitem__, ids), np.int64, len(ids))

@@ -1,5 +1,6 @@
 """What a `LinkLoader` yields."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -64,6 +65,17 @@ class LinkBatch(Sampled, Generic[Layer, PerNode, PerEdge]):
 
 PlainLinkBatch = LinkBatch[Block, Tensor, Tensor]
 TypedLinkBatch = LinkBatch[HeteroBlock, dict[str, Tensor], dict[Relation, Tensor]]
+
+
+def by_relation(
+    flat: FlatPairs, places: Mapping[Any, int], relations: Collection[Any], seeds: Mapping[Any, Tensor]
+) -> tuple[dict[Any, Tensor], dict[Any, Tensor] | None]:
+    """`pairs` and `y` for each of `relations`, which are in the order of their `places`."""
+    order, totals = flat.relation.argsort(stable=True), flat.relation.bincount(minlength=len(places)).tolist()
+    counts = [totals[places[key]] for key in relations]
+    local = torch.cat([torch.arange(len(ids), device=ids.device) for ids in seeds.values()])
+    pairs = dict(zip(relations, local[flat.pairs[:, order]].split(counts, 1), strict=True))
+    return pairs, None if flat.y is None else dict(zip(relations, flat.y[order].split(counts), strict=True))
 
 
 def number_ends(links: Links) -> tuple[Tensor, Tensor | None, Tensor]:

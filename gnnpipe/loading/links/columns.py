@@ -39,11 +39,12 @@ def look_up_names(graph: Adapter, given: Any, name: str, what: Literal["nodes", 
                 raise ValueError(f"{label(name, key)} is {value!r}, but the data for those {what} are {[*named[key]]}")
             if graph.is_local:
                 values[key] = named[key][value]
-            elif not hasattr(graph.given, method := "fetch_features" if is_per_node else "fetch_edge_data"):
+            elif (fetch := graph.fetcher(what)) is None:
+                method = "fetch_features" if is_per_node else "fetch_edge_data"
                 raise ValueError(f"{label(name, key)} is {value!r}, but the store has no {method}; pass the tensor")
             elif is_per_node:
                 pieces = torch.arange(counts[key] or 0, device=graph.device).split(_FETCHED_AT_ONCE)
-                rows = (graph.given.fetch_features(value, graph.outward({key: ids})) for ids in pieces)
+                rows = (fetch(value, graph.outward({key: ids})) for ids in pieces)
                 values[key] = torch.cat([graph.inward(piece)[key] for piece in rows])
     return {key: value for key, value in values.items() if value is not None}
 

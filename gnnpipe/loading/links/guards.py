@@ -19,6 +19,8 @@ def load_without(
     hidden: Mapping[Any, Tensor], source: Source, seeds: Mapping[Any, Tensor], generator: Generator, **extra: Any
 ) -> Inputs:
     """`source.load`, with the edge ids in `hidden` left out."""
+    if not hidden:
+        return source.load(seeds, generator, **extra)
     if source.sampler is None and source.graph.is_local:
         return source.load(seeds, generator, exclude=source.graph.outward(hidden), **extra)
     if source.sampler is not None:

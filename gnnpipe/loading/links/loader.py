@@ -1,6 +1,7 @@
 """Mini-batches for link prediction, which hide their targets from the model."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, overload
 
@@ -10,19 +11,19 @@ from torch import Generator, Tensor
 
 from gnnpipe.loading.adapter import AnyGraph, label
 from gnnpipe.loading.features import Data
-from gnnpipe.loading.links.batch import FlatPairs, LinkBatch, PlainLinkBatch, TypedLinkBatch, number_ends
+from gnnpipe.loading.links.batch import FlatPairs, LinkBatch, PlainLinkBatch, TypedLinkBatch, by_relation, number_ends
 from gnnpipe.loading.links.columns import Column, Times, look_up_names
 from gnnpipe.loading.links.guards import check_edge_ids, load_without
-from gnnpipe.loading.links.lookup import list_lookup
+from gnnpipe.loading.links.lookup import ListLookup
 from gnnpipe.loading.links.negatives import Corruption, streams_of
 from gnnpipe.loading.links.pool import NodePool
-from gnnpipe.loading.links.rules import Rules, groups_of
+from gnnpipe.loading.links.rules import Rules
 from gnnpipe.loading.links.schema import Links, Reverse, Schema
-from gnnpipe.loading.links.targets import Targets, read_pairs
-from gnnpipe.loading.sampled import Fanouts, Source, SourceLoader
+from gnnpipe.loading.links.targets import Labels, Targets, read_pairs
+from gnnpipe.loading.sampled import Fanouts, Inputs, Source, SourceLoader
 from gnnpipe.loading.transfer import Device, tensors_in
-from gnnpipe.sampling.arguments import check_flag
-from gnnpipe.tensors.inputs import ArrayLike, as_int, as_tensor, check_rows, concatenate
+from gnnpipe.sampling.arguments import Window, check_flag
+from gnnpipe.tensors.inputs import ArrayLike, as_int, as_tensor
 from gnnpipe.tensors.times import coarsest, widen
 
 Pairs = TypeVar("Pairs", covariant=True)
@@ -76,7 +77,7 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         edge_dir: Literal["in", "out"] = "in",
         edge_time: Data = None,
         node_time: Data = None,
-        window: ArrayLike | None = None,
+        window: Window | None = None,
         recent: bool = False,
         ties: bool = False,
         batch_size: int = 512,
@@ -105,12 +106,8 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         self._own = None if is_count else targets.own_negatives(negatives)
         widths = {key: own.shape[2] for key, own in (self._own or {}).items()}
         self._widths = widths if len({*widths.values()}) > 1 else max(widths.values(), default=self.num_drawn)
-        self._groups = groups_of(schema.places, targets.runs.count, schema.device)
-        self._known, links = None, targets.links
-        if known is not None:
-            links = links.joined(schema.links(read_pairs(schema.graph, known, "known")))
-        if self.num_drawn:
-            self._known = list_lookup(links, schema)
+        others = [] if known is None else [schema.links(read_pairs(schema.graph, known, "known"))]
+        self._known = ListLookup(schema, reduce(Links.joined, others, targets.links)) if self.num_drawn else None
         self._pools: dict[Any, NodePool] = {}
         super().__init__(
             targets.runs.total,
@@ -141,51 +138,38 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
             raise ValueError("negatives cannot be drawn from a store without num_nodes; pass your own, or negatives=0")
         if self.seed_time is None:
             return
-        if not options.keys() & {"edge_time", "node_time"}:  # only a store can have times of its own
-            if graph.is_local or self._schema.is_typed:
-                raise ValueError(
-                    "seed_time needs edge_time or node_time; pass it to the loader, also for your own sampler"
-                )
-            if self.num_drawn or self.ties:
-                raise ValueError(
-                    "ties and drawn negatives cannot be checked against times that only the store knows; pass "
-                    "edge_time, or leave ties out and pass your own negatives or negatives=0"
-                )
-        if (
-            graph.collective
-            and self.num_drawn
-            and any(isinstance(each, str) for each in (self.seed_time, options.get("edge_time")))
-        ):
+        is_plain, has_times = None in graph.num_nodes, options.keys() & {"edge_time", "node_time"}
+        if not has_times and (graph.is_local or not is_plain):  # only a plain store may use times of its own
+            raise ValueError("seed_time needs edge_time or node_time; pass it to the loader, also for your own sampler")
+        if not has_times and (self.num_drawn or self.ties):
+            raise ValueError(
+                "ties and drawn negatives cannot be checked against times that only the store knows; pass "
+                "edge_time, or leave ties out and pass your own negatives or negatives=0"
+            )
+        if graph.collective and self.num_drawn and str in map(type, (self.seed_time, options.get("edge_time"))):
             raise ValueError("a collective store cannot tell its times in step for drawn negatives; pass the tensors")
-        # Of a graph without types, the cutoff alone hides a target that has a time.
-        if not (self._schema.is_typed or self.ties) and ("edge_time" in options or "node_time" not in options):
-            self.exclude = False
+        if is_plain and not self.ties and has_times != {"node_time"}:
+            self.exclude = False  # every edge has a time, so the cutoff hides the target
 
     def identity(self) -> list[Tensor]:
         return [self._targets.links.src, self._targets.links.dst]
 
     def begin_pass(self) -> None:
         super().begin_pass()
-        source, graph = self.source, self.source.graph
+        source, graph, targets = self.source, self.source.graph, self._targets
         source.try_out(self.seed_time is not None)
-        self._labels = None if self.y is None else self._targets.column(self.y, "y", self._as_labels)
-        if self._labels is not None:
-            self.reads_from(source.tensors() + tensors_in(dict(self._labels.values)))
-            outlines = [rows for key, rows in self._labels.outlines.items() if self._targets.runs.count[key]]
-            self._labels_agree = len({(rows.dtype, rows.shape) for rows in outlines}) < 2
+        self._labels = Labels(targets, self.y)
+        if self._labels.column is not None:
+            self.reads_from(source.tensors() + tensors_in(self._labels.column.values))
         seed_time, edge_time, node_time = (None, None, {}) if self.seed_time is None else self._read_times()
         weights = look_up_names(graph, self.negative_prob, "negative_prob", "nodes")
-        for kind in {kind for ends in self._groups for kind in ends} if self.num_drawn else ():
-            name, time = label("negative_prob", kind), node_time.get(kind)
+        for kind in targets.node_types if self.num_drawn else ():
+            name = label("negative_prob", kind)
             weight = as_tensor(weights[kind], name, graph.device, exact=True) if kind in weights else None
             old = self._pools.get(kind) or NodePool(self._schema.nodes.count[kind])
-            self._pools[kind] = old.refreshed(time, weight, name)
-        lookups = self._targets.lookup, self._known
-        self._rules = Rules(*lookups, self.exclude, self.ties, edge_time, seed_time, dict(self._pools))
-
-    def _as_labels(self, given: Any, name: str, count: int) -> Tensor:
-        check_rows(labels := as_tensor(given, name, self._schema.device), name, count, "pairs")
-        return labels
+            self._pools[kind] = old.refreshed(node_time.get(kind), weight, name)
+        pools = dict(self._pools), targets.groups
+        self._rules = Rules(targets.lookup, self._known, self.exclude, self.ties, edge_time, seed_time, *pools)
 
     def _read_times(self) -> tuple[Times, Times | None, dict[Any, Tensor]]:
         """Those of pairs, edges and nodes, checked to compare exactly."""
@@ -194,10 +178,9 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         if not isinstance(given, (Mapping, list, tuple)) and getattr(given, "ndim", 0) == 0:
             given = graph.outward(dict.fromkeys(targets.runs.count, given))
         seeds, options = targets.column(given, "seed_time", source.times_of), source.options
-        is_needed = graph.is_local or self.num_drawn or self.exclude  # a store is asked for no more than that
-        edges = Column(
-            graph, look_up_names(graph, options.get("edge_time") if is_needed else None, "edge_time", "edges"), {}
-        )
+        # A store is asked for no more than is needed.
+        per_edge = options.get("edge_time") if graph.is_local or self.num_drawn or self.exclude else None
+        edges = Column(graph, look_up_names(graph, per_edge, "edge_time", "edges"), {})
         nodes = look_up_names(graph, options.get("node_time") if self.num_drawn else None, "node_time", "nodes")
         outlines = [rows for key, rows in seeds.outlines.items() if targets.runs.count[key]]
         outlines += [rows for key, rows in edges.outlines.items() if graph.num_edges[key] != 0]
@@ -208,45 +191,31 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         return Times(seeds, targets.runs, "seed_time", precision), edge_time, nodes
 
     def make_batch(self, index: Tensor, generator: Generator) -> LinkBatch[Any, Any, Any]:
-        source, schema, rules, runs = self.source, self._schema, self._rules, self._targets.runs
-        index = index.sort().values if schema.is_typed else index  # so that each relation's targets come together
-        items = runs.split(index)
-        positions = index - runs.ptr[runs.run_of(index)] if schema.is_typed else index
-        links = targets = self._targets.links.take(index)
-        if rules.seed_time is not None:
-            links = targets = targets._replace(time=rules.seed_time.of(index))
+        runs, seed_time = self._targets.runs, self._rules.seed_time
+        index = runs.ordered(index)
+        items, positions = runs.split(index), runs.within(index)
+        present = {key: ids for key, ids in items.items() if ids.shape[0]}
+        links = targets = self._targets.links.take(index)._replace(
+            time=None if seed_time is None else seed_time.of(index)
+        )
         if self._own is not None:
-            present = {key: ids for key, ids in items.items() if ids.shape[0]}
             links = targets.joined(self._targets.with_own(targets, present, self._own))
         elif self.num_drawn:
             links = targets.joined(self._draw(targets, positions, generator))
 
         numbers, times, pairs = number_ends(links)
-        by_type, kinds = schema.nodes.split(numbers), {kind for ends in self._groups for kind in ends}
-        seeds = {kind: ids for kind, ids in by_type.items() if kind in kinds}
-        extra: dict[str, Any] = {}
+        by_type, outward = self._schema.nodes.split(numbers), self.source.graph.outward
+        seeds, timing = {kind: by_type[kind] for kind in self._targets.node_types}, {}
         if times is not None:
-            pieces = times.split([len(ids) for ids in seeds.values()])
-            extra["seed_time"] = source.graph.outward(dict(zip(seeds, pieces, strict=True)))
-            if source.sampler is not None:
-                extra["ties"] = self.ties  # whatever the sampler would do by itself
-        hidden = rules.hidden(targets) if self.exclude else index[:0]
-        if len(hidden) or (self.exclude and source.graph.collective):
-            ids = schema.edges.split(hidden.unique() if schema.is_typed else hidden)
-            ids = {key: own for key, own in ids.items() if own.shape[0] or key is None}
-            blocks, x, edge_x, _ = load_without(ids, source, seeds, generator, **extra)
-        else:
-            blocks, x, edge_x, _ = source.load(seeds, generator, **extra)
-        if self.exclude and source.sampler is not None and source.graph.is_local and not schema.is_typed:
-            check_edge_ids(blocks[-1], rules.edges)
-
-        y = self._y(items, len(links.src))
+            timing["seed_time"] = outward(dict(zip(seeds, times.split([*map(len, seeds.values())]), strict=True)))
+        blocks, x, edge_x, _ = self._load(targets, seeds, generator, timing)
+        y = self._labels.of(present, len(links.src)) if self._labels.agree else None
         if links.relation is None:
             return LinkBatch(blocks, x, pairs, y, index, seeds[None], edge_x, times)
         flat = FlatPairs(pairs, links.relation, y, positions)
-        return LinkBatch(
-            blocks, x, *self._by_relation(flat, items, seeds), seeds, edge_x, extra.get("seed_time"), flat, self._widths
-        )
+        own_pairs, own_y = by_relation(flat, self._schema.places, items, seeds)
+        own_y = own_y or {key: self._labels.of({key: ids}, own_pairs[key].shape[1]) for key, ids in items.items()}
+        return LinkBatch(blocks, x, own_pairs, own_y, items, seeds, edge_x, timing.get("seed_time"), flat, self._widths)
 
     def _draw(self, targets: Links, positions: Tensor, generator: Generator) -> Links:
         if self.fixed_negatives:
@@ -256,33 +225,18 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         count, wanted = self.num_drawn, targets
         if count > 1:
             wanted = targets.take(torch.arange(len(positions), device=positions.device).repeat_interleave(count))
-        return self._rules.negatives(wanted, streams_of(targets, positions, count, salt), self.corrupt, self._groups)
+        return self._rules.negatives(wanted, streams_of(targets, positions, count, salt), self.corrupt)
 
-    def _y(self, items: Mapping[Any, Tensor], count: int) -> Tensor | None:
-        """The labels of the targets, which are `items`, and zeros up to `count`. None if they cannot be joined."""
-        present = {key: ids for key, ids in items.items() if ids.shape[0]}
-        if self._labels is None:
-            return _padded([torch.ones(sum(map(len, present.values())), device=self._schema.device)], count)
-        return _padded([*self._labels.take(present).values()], count) if self._labels_agree else None
-
-    def _by_relation(
-        self, flat: FlatPairs, items: dict[Any, Tensor], seeds: Mapping[Any, Tensor]
-    ) -> tuple[dict[Any, Tensor], dict[Any, Tensor], dict[Any, Tensor]]:
-        """`pairs`, `y` and `index`, with every relation of the loader's pairs."""
-        order, places = flat.relation.argsort(stable=True), self._schema.places
-        counts = flat.relation.bincount(minlength=len(places)).tolist()
-        counts = [counts[places[key]] for key in items]
-        local = torch.cat([torch.arange(len(ids), device=ids.device) for ids in seeds.values()])
-        pairs = dict(zip(items, local[flat.pairs[:, order]].split(counts, 1), strict=True))
-        if flat.y is not None:
-            return pairs, dict(zip(items, flat.y[order].split(counts), strict=True)), items
-        assert self._labels is not None
-        return (
-            pairs,
-            {key: _padded([rows], pairs[key].shape[1]) for key, rows in self._labels.take(items).items()},
-            items,
-        )
-
-
-def _padded(parts: list[Tensor], count: int) -> Tensor:
-    return concatenate([*parts, parts[0].new_zeros(count - sum(map(len, parts)), *parts[0].shape[1:])])
+    def _load(self, targets: Links, seeds: dict[Any, Tensor], generator: Generator, timing: dict[str, Any]) -> Inputs:
+        """The seeds' blocks, in which no target shows."""
+        source, edges = self.source, self._schema.edges
+        if timing and source.sampler is not None:
+            timing = timing | {"ties": self.ties}  # whatever the sampler would do by itself
+        if not self.exclude:
+            return source.load(seeds, generator, **timing)
+        hidden = edges.split(edges.ordered(self._rules.hidden(targets)))
+        hidden = {key: ids for key, ids in hidden.items() if ids.shape[0] or source.graph.collective}
+        inputs = load_without(hidden, source, seeds, generator, **timing)
+        if source.sampler is not None and source.graph.is_local and targets.relation is None:
+            check_edge_ids(inputs.blocks[-1], self._rules.edges)
+        return inputs

@@ -1,24 +1,22 @@
 """The edges between pairs of nodes, in a graph, a heterogeneous graph, a store or a list."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from gnnpipe.hetero import HeteroGraph, Relation
+from gnnpipe.hetero import Relation
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.pairs import edges_between
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, row_of_entries, value_range
+from gnnpipe.loading.adapter import Adapter, Stored, Typed, TypedStored
 from gnnpipe.loading.links.schema import Links, Schema
 from gnnpipe.sampling.arguments import whole_topology
 from gnnpipe.sampling.stores import list_edges, store_blocks
 from gnnpipe.topology import Topology
 
 Hits = tuple[Tensor, Tensor]  # for each edge that was found: the row of its pair, and its number
-Search = Callable[[Tensor, Tensor], Hits]  # every edge `src[i] -> dst[i]`
 
 _MAX_SEARCHES = 4  # more relations than this between two types are searched as one
 _COLLECTIVE_REQUESTS = 8
@@ -39,8 +37,16 @@ class Found(NamedTuple):
 class Lookup:
     """Finds what gives a link away: its copies, and its edges either way in every relation that mirrors its own."""
 
-    def __init__(self, schema: Schema, search: Search, relation_of: Callable[[Tensor], Tensor] | None = None) -> None:
-        self.schema, self.search, self.relation_of = schema, search, relation_of or schema.edges.run_of
+    def __init__(self, schema: Schema, relations: Collection[Any] = ()) -> None:
+        """For links of `relations`."""
+        self.schema, self.graph = schema, schema.graph.given
+
+    def search(self, src: Tensor, dst: Tensor) -> Hits:
+        """Every edge `src[i] -> dst[i]`."""
+        raise NotImplementedError
+
+    def relation_of(self, numbers: Tensor) -> Tensor:
+        return self.schema.edges.run_of(numbers)
 
     def between(self, links: Links, turned: Tensor | None = None) -> Found:
         """If `turned` is given, only those rows are searched backwards too."""
@@ -57,119 +63,129 @@ class Lookup:
         return Found(rows, numbers, is_forward & (own == other)).where(self.schema.mirrors[own, other])
 
 
-def graph_lookup(schema: Schema, relations: Collection[Any]) -> Lookup:
-    """For links of `relations`."""
-    graph, nodes = schema.graph, schema.nodes
-    if not schema.is_typed:
-        return Lookup(schema, (_plain_search if graph.is_local else _store_search)(graph.given))
-    by_ends: dict[tuple[str, str], list[Relation]] = {}
-    for relation in schema.with_mirrors(relations):
-        by_ends.setdefault(relation[::2], []).append(relation)
-    searches = _typed_searches if graph.is_local else _typed_store_searches
-    parts = {ends: searches(graph.given, schema, group) for ends, group in by_ends.items()}
+class PlainLookup(Lookup):
+    def __init__(self, schema: Schema, relations: Collection[Any] = ()) -> None:
+        super().__init__(schema)
+        self._topology = whole_topology(self.graph)  # validated now, and not by several threads later
 
-    def search(src: Tensor, dst: Tensor) -> Hits:
-        hits = [(src[:0], src[:0])]
-        for (src_type, dst_type), own in parts.items():
+    def search(self, src: Tensor, dst: Tensor) -> Hits:
+        return _search(self._topology, src, dst)
+
+
+class StoreLookup(Lookup):
+    def search(self, src: Tensor, dst: Tensor) -> Hits:
+        if (own := getattr(self.graph, "edges_between", None)) is not None:
+            rows, edge_ids = own(src, dst)
+            return rows, edge_ids
+        nodes, place = dst.unique(return_inverse=True)  # any store can list a node's edges
+        block = list_edges(self.graph, nodes)
+        return _search_listed(block.src_nodes, block.edge_index, block.edge_ids, src, place)
+
+
+class TypedLookup(Lookup):
+    def __init__(self, schema: Schema, relations: Collection[Any] = ()) -> None:
+        super().__init__(schema)
+        by_ends: dict[tuple[str, str], list[Relation]] = {}
+        for relation in schema.with_mirrors(relations):
+            by_ends.setdefault(relation[::2], []).append(relation)
+        self._groups = {ends: self._prepared(group) for ends, group in by_ends.items()}
+
+    def search(self, src: Tensor, dst: Tensor) -> Hits:
+        nodes, rows, numbers = self.schema.nodes, [src[:0]], [src[:0]]
+        for (src_type, dst_type), group in self._groups.items():
             src_ids, dst_ids = src - nodes.first[src_type], dst - nodes.first[dst_type]
-            fits = (src_ids >= 0) & (src_ids < nodes.count[src_type])
-            asked = (fits & (dst_ids >= 0) & (dst_ids < nodes.count[dst_type])).nonzero().view(-1)
-            for find, first_edge in own if len(asked) else ():
-                rows, edge_ids = find(src_ids[asked], dst_ids[asked])
-                hits.append((asked[rows], edge_ids + first_edge))
-        return torch.cat([rows for rows, _ in hits]), torch.cat([numbers for _, numbers in hits])
+            fits = (src_ids >= 0) & (src_ids < nodes.count[src_type]) & (dst_ids >= 0)
+            if len(asked := (fits & (dst_ids < nodes.count[dst_type])).nonzero().view(-1)):
+                for (own_rows, edge_ids), first in self._search_group(group, src_ids[asked], dst_ids[asked]):
+                    rows.append(asked[own_rows])
+                    numbers.append(edge_ids + first)
+        return torch.cat(rows), torch.cat(numbers)
 
-    return Lookup(schema, search)
+    def _prepared(self, relations: list[Relation]) -> list[Any]:
+        """For relations between the same two types: topologies, each with what turns its ids into edge numbers."""
+        parts = [(self.graph[key].topology, self.schema.edges.first[key]) for key in relations]
+        if len(parts) <= _MAX_SEARCHES:
+            return parts
+        src, dst = torch.cat([topology.edge_index() for topology, _ in parts], 1)
+        numbers = torch.cat([torch.arange(first, first + part.num_edges, device=src.device) for part, first in parts])
+        merged = Topology.from_edges(src, dst, parts[0][0].num_src, parts[0][0].num_dst)
+        return [(Topology(merged.indptr, merged.indices, merged.by_position(numbers), merged.num_src), 0)]
+
+    def _search_group(self, group: list[Any], src: Tensor, dst: Tensor) -> list[tuple[Hits, int]]:
+        return [(_search(topology, src, dst), first) for topology, first in group]
 
 
-def list_lookup(links: Links, schema: Schema) -> Lookup:
+class TypedStoreLookup(TypedLookup):
+    def _prepared(self, relations: list[Relation]) -> list[Any]:
+        return relations
+
+    def _search_group(self, group: list[Any], src: Tensor, dst: Tensor) -> list[tuple[Hits, int]]:
+        first, (src_type, _, dst_type) = self.schema.edges.first, group[0]
+        if (own := getattr(self.graph, "edges_between", None)) is not None:
+            return [(hits, first[key]) for key, hits in own(src, dst, relations=group).items()]
+        nodes, place = dst.unique(return_inverse=True)
+        (block,) = store_blocks(self.graph, {dst_type: nodes}, [-1])
+        edge_index = torch.cat([block[key].edge_index for key in group], 1)
+        numbers = torch.cat([block[key].edge_ids + first[key] for key in group])
+        return [(_search_listed(block.src_nodes[src_type], edge_index, numbers, src, place), 0)]
+
+
+def graph_lookup(schema: Schema, relations: Collection[Any]) -> Lookup:
+    kinds = {Adapter: PlainLookup, Stored: StoreLookup, Typed: TypedLookup, TypedStored: TypedStoreLookup}
+    return kinds[type(schema.graph)](schema, relations)
+
+
+class ListLookup(Lookup):
     """Among `links`, whose numbers are their rows. Its memory does not grow with the nodes."""
-    width = schema.nodes.total
-    if width > 2**31:
-        raise ValueError("negatives are drawn among at most 2**31 nodes; pass your own as negatives")
-    keys, order = links.src.add(links.dst, alpha=width).sort()
-    keys = torch.cat([keys, keys.new_full([1], 2**62)])
 
-    def search(src: Tensor, dst: Tensor) -> Hits:
-        wanted = src.add(dst, alpha=width)
+    def __init__(self, schema: Schema, links: Links) -> None:
+        super().__init__(schema)
+        if schema.nodes.total > 2**31:
+            raise ValueError("negatives are drawn among at most 2**31 nodes; pass your own as negatives")
+        keys, self._order = links.src.add(links.dst, alpha=schema.nodes.total).sort()
+        self._keys, self._relation = torch.cat([keys, keys.new_full([1], 2**62)]), links.relation
+
+    def search(self, src: Tensor, dst: Tensor) -> Hits:
+        keys, wanted = self._keys, src.add(dst, alpha=self.schema.nodes.total)
         first = torch.searchsorted(keys, wanted)
         rows = (keys.index_select(0, first) == wanted).nonzero().view(-1)
         if len(rows) == 0:
             return rows, rows
         ptr, places = concatenate_ranges(first[rows], torch.searchsorted(keys, wanted[rows], right=True) - first[rows])
-        return rows[row_of_entries(ptr, len(places))], order[places]
+        return rows[row_of_entries(ptr, len(places))], self._order[places]
 
-    return Lookup(schema, search, None if links.relation is None else links.relation.__getitem__)
-
-
-def _graph_search(topology: Topology) -> Search:
-    return partial(compiled(edges_between), topology.indptr, topology.indices, topology.edge_ids)
+    def relation_of(self, numbers: Tensor) -> Tensor:
+        assert self._relation is not None
+        return self._relation[numbers]
 
 
-def _plain_search(graph: Any) -> Search:
-    return _graph_search(whole_topology(graph))
+class InStep(Lookup):
+    """Within `with`, shows a collective store one number of requests on every rank, however many the body needs."""
 
+    def __init__(self, lookup: Lookup) -> None:
+        super().__init__(lookup.schema)
+        self._lookup, self._left = lookup, _COLLECTIVE_REQUESTS
 
-def _typed_searches(graph: HeteroGraph, schema: Schema, relations: list[Relation]) -> list[tuple[Search, int]]:
-    """For relations between the same two types: searches, each with what turns its ids into edge numbers."""
-    parts = [(graph[relation].topology, schema.edges.first[relation]) for relation in relations]
-    if len(parts) <= _MAX_SEARCHES:
-        return [(_graph_search(topology), first) for topology, first in parts]
-    src, dst = torch.cat([topology.edge_index() for topology, _ in parts], 1)
-    numbers = torch.cat([torch.arange(first, first + part.num_edges, device=src.device) for part, first in parts])
-    merged = Topology.from_edges(src, dst, parts[0][0].num_src, parts[0][0].num_dst)
-    return [(_graph_search(Topology(merged.indptr, merged.indices, merged.by_position(numbers), merged.num_src)), 0)]
-
-
-def _store_search(store: Any) -> Search:
-    """A store without a search of its own can still list a node's edges."""
-
-    def by_listing(src: Tensor, dst: Tensor) -> Hits:
-        nodes, place = dst.unique(return_inverse=True)
-        block = list_edges(store, nodes)
-        return _among(block.src_nodes[block.edge_index[0]], block.edge_index[1], block.edge_ids, src, place)
-
-    return getattr(store, "edges_between", by_listing)
-
-
-def _typed_store_searches(store: Any, schema: Schema, relations: list[Relation]) -> list[tuple[Search, int]]:
-    first, (src_type, _, dst_type) = schema.edges.first, relations[0]
-
-    def by_asking(src: Tensor, dst: Tensor) -> Hits:
-        hits = store.edges_between(src, dst, relations=relations)
-        return torch.cat([hits[key][0] for key in relations]), torch.cat(
-            [hits[key][1] + first[key] for key in relations]
-        )
-
-    def by_listing(src: Tensor, dst: Tensor) -> Hits:
-        nodes, place = dst.unique(return_inverse=True)
-        (block,) = store_blocks(store, {dst_type: nodes}, [-1])
-        column, row = torch.cat([block[key].edge_index for key in relations], 1)
-        numbers = torch.cat([block[key].edge_ids + first[key] for key in relations])
-        return _among(block.src_nodes[src_type][column], row, numbers, src, place)
-
-    return [(by_asking if hasattr(store, "edges_between") else by_listing, 0)]
-
-
-def _among(listed_src: Tensor, listed_row: Tensor, numbers: Tensor, src: Tensor, row: Tensor) -> Hits:
-    num_src = value_range(torch.cat([listed_src, src]))[1] + 1
-    rows, places = _graph_search(Topology.from_edges(listed_src, listed_row, num_src, value_range(row)[1] + 1))(
-        src, row
-    )
-    return rows, numbers[places]
-
-
-@contextmanager
-def in_step(lookup: Lookup) -> Iterator[Lookup]:
-    """A lookup that shows a collective store one number of requests on every rank, however many the body needs."""
-    left = _COLLECTIVE_REQUESTS
-
-    def search(src: Tensor, dst: Tensor) -> Hits:
-        nonlocal left
-        if (left := left - 1) < 0:
+    def search(self, src: Tensor, dst: Tensor) -> Hits:
+        if self._left == 0:
             raise ValueError("the store's graph is too dense to draw negatives in step; pass your own as negatives")
-        return lookup.search(src, dst)
+        self._left -= 1
+        return self._lookup.search(src, dst)
 
-    yield Lookup(lookup.schema, search)
-    for _ in range(left):
-        lookup.search(lookup.schema.edges.ptr[:0], lookup.schema.edges.ptr[:0])
+    def __enter__(self) -> Lookup:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        while self._left and error is None:
+            self.search(self.schema.edges.ptr[:0], self.schema.edges.ptr[:0])
+
+
+def _search(topology: Topology, src: Tensor, dst: Tensor) -> Hits:
+    return compiled(edges_between)(topology.indptr, topology.indices, topology.edge_ids, src, dst)
+
+
+def _search_listed(src_nodes: Tensor, edge_index: Tensor, numbers: Tensor, src: Tensor, row: Tensor) -> Hits:
+    """In a block's edges, from the nodes `src` into its rows."""
+    num_src, num_rows = (value_range(ids)[1] + 1 for ids in (torch.cat([src_nodes, src]), row))
+    rows, places = _search(Topology.from_edges(src_nodes[edge_index[0]], edge_index[1], num_src, num_rows), src, row)
+    return rows, numbers[places]

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from gnnpipe.loading.links.columns import Times
-from gnnpipe.loading.links.lookup import Found, Lookup, in_step
+from gnnpipe.loading.links.lookup import Found, InStep, Lookup
 from gnnpipe.loading.links.negatives import Corruption, Drawer
 from gnnpipe.loading.links.pool import NodePool
-from gnnpipe.loading.links.schema import Links, ends_of
+from gnnpipe.loading.links.schema import Links
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Rules:
     edge_time: Times | None
     seed_time: Times | None
     pools: Mapping[Any, NodePool]  # by node type
+    groups: Mapping[tuple[Any, Any], Tensor]  # for each two node types that targets have, a mask over the relations
 
     def hidden(self, targets: Links) -> Tensor:
         """The numbers of the edges that would give `targets` away."""
@@ -40,15 +41,16 @@ class Rules:
         is_timeless, is_there, is_tied = self.edge_time.compare(found.numbers, links.time[found.rows])
         return is_there, is_timeless | is_tied if self.ties else is_timeless
 
-    def negatives(self, wanted: Links, streams: Tensor, corrupt: Corruption, groups: Mapping[Any, Tensor]) -> Links:
-        """A negative for each of `wanted`. `groups` has, for each two node types, a mask over the relations."""
+    def negatives(self, wanted: Links, streams: Tensor, corrupt: Corruption) -> Links:
+        """A negative for each of `wanted`."""
         schema = self.edges.schema
-        with in_step(self.edges) if schema.graph.collective else nullcontext(self.edges) as edges:
+        with InStep(self.edges) if schema.graph.collective else nullcontext(self.edges) as edges:
             drawn = streams.new_empty(2, len(streams))
-            for ends, has_ends in groups.items():
-                pools, firsts = (tuple(each[kind] for kind in ends) for each in (self.pools, schema.nodes.first))
-                drawer = Drawer(pools, firsts, partial(self._are_free, edges), self.ties)  # type: ignore[arg-type]
-                if len(groups) == 1:
+            for (src_type, dst_type), has_ends in self.groups.items():
+                pools = self.pools[src_type], self.pools[dst_type]
+                firsts = schema.nodes.first[src_type], schema.nodes.first[dst_type]
+                drawer = Drawer(pools, firsts, partial(self._are_free, edges), self.ties)
+                if len(self.groups) == 1:
                     drawn = drawer.draw(wanted, streams, corrupt)
                 elif len(rows := has_ends[wanted.relation].nonzero().view(-1)):
                     drawn[:, rows] = drawer.draw(wanted.take(rows), streams[rows], corrupt)
@@ -70,9 +72,3 @@ class Rules:
         has_mirror = torch.zeros_like(is_free).index_fill_(0, found.rows[is_there & ~found.is_copy], True)
         is_free.index_fill_(0, known.rows[known.is_copy | ~has_mirror[known.rows]], False)
         return is_free.index_fill_(0, found.rows[is_there & found.is_copy | shows & self.hides], False)
-
-
-def groups_of(places: Mapping[Any, int], relations: Mapping[Any, Any], device: torch.device) -> dict[Any, Tensor]:
-    """The `groups` of `Rules.negatives`, for targets in `relations`."""
-    wanted = dict.fromkeys(map(ends_of, relations))
-    return {ends: torch.tensor([ends_of(key) == ends for key in places], device=device) for ends in wanted}

@@ -43,6 +43,14 @@ class Runs:
     def run_of(self, numbers: Tensor) -> Tensor:
         return torch.searchsorted(self.ptr, numbers, right=True) - 1
 
+    def ordered(self, numbers: Tensor) -> Tensor:
+        """So that they come run by run."""
+        return numbers if len(self.count) == 1 else numbers.sort().values
+
+    def within(self, numbers: Tensor) -> Tensor:
+        """Each one's id within its run."""
+        return numbers if len(self.count) == 1 else numbers - self.ptr[self.run_of(numbers)]
+
     def split(self, numbers: Tensor) -> dict[Any, Tensor]:
         """Numbers that come run by run, as ids within their run."""
         if len(self.count) == 1:
@@ -56,8 +64,8 @@ class Schema:
     """A graph's types. A node's *number* is its id plus the nodes of earlier types, and so is an edge's."""
 
     def __init__(self, graph: Adapter, reverse: Reverse | None = None) -> None:
-        self.graph, self.device, self.is_typed = graph, graph.device, None not in graph.num_nodes
-        if reverse is not None and not self.is_typed:
+        self.graph, self.device = graph, graph.device
+        if reverse is not None and None in graph.num_edges:
             raise ValueError("reverse names relations, so it needs a HeteroGraph; leave it out")
         self.nodes, self.edges = (
             Runs({key: 2**62 if count is None else count for key, count in counts.items()}, graph.device)
@@ -68,7 +76,7 @@ class Schema:
 
     def links(self, pairs: Mapping[Any, Tensor]) -> Links:
         """From [2, num_pairs] by relation, in ids within their types."""
-        if not self.is_typed:
+        if None in pairs:
             return Links(pairs[None][0], pairs[None][1])
         firsts = [[*(self.nodes.first[kind] for kind in key[::2]), self.places[key]] for key in pairs]
         counts = self.nodes.ptr.new_tensor([own.shape[1] for own in pairs.values()])

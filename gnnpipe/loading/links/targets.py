@@ -10,7 +10,7 @@ from gnnpipe.loading.adapter import Adapter, label
 from gnnpipe.loading.links.columns import Column, look_up_names
 from gnnpipe.loading.links.lookup import graph_lookup
 from gnnpipe.loading.links.schema import Links, Runs, Schema, ends_of
-from gnnpipe.tensors.inputs import ArrayLike, as_integers, check_range
+from gnnpipe.tensors.inputs import ArrayLike, as_integers, as_tensor, check_range, check_rows, concatenate
 
 
 class Targets:
@@ -21,6 +21,11 @@ class Targets:
         self.schema, self.links = schema, schema.links(given)
         self.runs = Runs({key: own.shape[1] for key, own in given.items()}, schema.device)
         self.lookup = graph_lookup(schema, given)
+        self.groups = {  # for each two node types that have pairs, a mask over the graph's relations
+            ends: schema.mirrors.new_tensor([ends_of(key) == ends for key in schema.places])
+            for ends in dict.fromkeys(map(ends_of, given))
+        }
+        self.node_types = [kind for kind in schema.nodes.count if any(kind in ends for ends in self.groups)]
         self._edge_ids: dict[Any, Tensor] = {}
 
     def per_relation(self, given: Any, name: str) -> dict[Any, Any]:
@@ -90,6 +95,28 @@ class Targets:
             counts.append(torch.full_like(ids, own.shape[2]))
         time = None if targets.time is None else targets.time.repeat_interleave(torch.cat(counts))
         return self.schema.links(pairs)._replace(time=time)
+
+
+class Labels:
+    """A batch's `y`: the targets' labels, and then a zero for each negative."""
+
+    def __init__(self, targets: Targets, y: Any) -> None:
+        self.device = targets.schema.device
+        self.column = None if y is None else targets.column(y, "y", self._read)
+        outlines = {} if self.column is None else self.column.outlines
+        self.agree = len({(rows.dtype, rows.shape) for key, rows in outlines.items() if targets.runs.count[key]}) < 2
+
+    def _read(self, given: Any, name: str, count: int) -> Tensor:
+        check_rows(labels := as_tensor(given, name, self.device), name, count, "pairs")
+        return labels
+
+    def of(self, items: Mapping[Any, Tensor], count: int) -> Tensor:
+        """[count, ...], for `items` of relations whose labels agree in dtype and shape."""
+        if self.column is None:
+            parts = [torch.ones(sum(map(len, items.values())), device=self.device)]
+        else:
+            parts = [*self.column.take(items).values()]
+        return concatenate([*parts, parts[0].new_zeros(count - sum(map(len, parts)), *parts[0].shape[1:])])
 
 
 def read_pairs(graph: Adapter, pairs: Any, name: str) -> dict[Any, Tensor]:

@@ -1,5 +1,6 @@
 """LinkLoader."""
 
+import pickle
 from functools import partial
 from itertools import permutations
 
@@ -260,7 +261,7 @@ def test_names_stand_for_the_data_of_the_pairs_edges(relation, is_stored):
         return contents(LinkLoader(source, fanouts=[-1], negatives=2, seed=0, **options | named))
 
     for ids in ([0, 1, 2, 3], [3, 1, 3]):
-        assert epoch(ids, y="stars", seed_time="t", **{"edge_time": "t"} if is_stored else {}) == epoch(ids)
+        assert epoch(ids, y="stars", seed_time="t", edge_time="t") == epoch(ids)
     with pytest.raises(ValueError, match="pair 1 is 2 edges"):
         epoch([1, 0], y="stars")
 
@@ -279,7 +280,7 @@ def test_times_and_labels_are_read_as_they_are_now(relation, convert):
         if relation is not None:
             given = {name: {"user" if name[0] == "n" else relation: value} for name, value in given.items()}
         options = {"negatives": 20, "fixed_negatives": True, "batch_size": 1, "seed": 0, "num_threads": 0}
-        return LinkLoader(graph, fanouts=[0], **given, **options)
+        return LinkLoader(graph, fanouts=[-1], **given, **options)
 
     built = loader(times)
     running = iter(built)
@@ -309,6 +310,17 @@ def test_global_modes_change_nothing(mode):
     with mode():
         batches = epochs()
     assert contents(batches) == contents(epochs())
+
+
+def test_a_window_is_handed_on():
+    graph = Graph.from_edges([2, 3, 4, 0], [1] * 4, edata={"t": [1, 5, 9, 10]})
+    (mb,) = LinkLoader(graph, [[0], [1]], [-1], edge_time="t", seed_time="t", window=6, negatives=0)
+    assert mb.blocks[0].edata["t"].tolist() == [5, 9]
+
+
+def test_a_loader_pickles_for_a_spawned_rank():
+    for loader in (LinkLoader(random_graph(), [[0], [1]], [2]), LinkLoader(shop(), {BUYS: [[0], [0]]}, [2])):
+        assert contents(pickle.loads(pickle.dumps(loader))) == contents(loader)
 
 
 @pytest.mark.parametrize("edge_dir", ["in", "out"])
