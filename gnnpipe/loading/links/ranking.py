@@ -103,8 +103,8 @@ def _passes(scores: Tensor, own: Tensor) -> Tensor:
     marks = torch.empty_like(scores)  # comparisons and sums are vectorised only if they keep their dtype
     is_exact = scores.dtype == torch.float64 or (scores.dtype == torch.float32 and scores.shape[1] <= 2**24)
     dtype = scores.dtype if is_exact else torch.int64
-    above: Tensor = torch.gt(scores, own, out=marks).sum(1, dtype=dtype).long()
-    return above.add_(torch.ge(scores, own, out=marks).sum(1, dtype=dtype).long())
+    above, not_below = (test(scores, own, out=marks).sum(1, dtype=dtype).long() for test in (torch.gt, torch.ge))
+    return torch.add(above, not_below)
 
 
 def _checked(scores: Tensor, rows: int, width: int) -> Tensor:

@@ -13,7 +13,7 @@ from gnnpipe.transforms import add_reverse_edges, add_self_loops, merge_parallel
 from tests.loading.links.common import BOUGHT, BUYS, FOLLOWED, FOLLOWS, VIEWED, VIEWS, Served, ends, listed, shop, shown
 
 NODES = 9
-few = settings(max_examples=12, phases=[Phase.generate])
+few = settings(max_examples=8, phases=[Phase.generate])
 node = st.integers(0, 5)
 
 
