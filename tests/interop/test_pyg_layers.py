@@ -114,6 +114,25 @@ def test_layers_per_relation_train_alike(name, kind, autocast):
     assert_same_training(model, torch.randn(26, 4), *map(on, two_layers(kind, typed, seeds)), autocast)
 
 
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_gcn_on_normalised_blocks_trains_as_on_the_whole_graph(autocast):
+    data, seeds, model = plain(), torch.tensor([7, 29, 3]), ModuleList(nn.GCNConv(4, 4) for _ in range(2))
+    graph = gnnpipe.transforms.gcn_norm(ours(data))
+    blocks = [gnnpipe.transforms.debias(block, graph) for block in gnnpipe.sample_blocks(graph, seeds, [-1, -1])]
+
+    def on(graphs, normalize):
+        def forward(x):
+            h = inputs(graphs[0], x)
+            for layer, each in zip(model, graphs, strict=True):
+                layer.normalize = normalize
+                h = layer(h, each.edge_index, each.edge_weight)[: each.get("batch_size")].tanh()
+            return h[seeds] if normalize else h
+
+        return forward
+
+    assert_same_training(model, torch.randn(30, 4), on(to_pyg(blocks), False), on([data] * 2, True), autocast)
+
+
 @pytest.mark.parametrize("name", ["SAGE", "GIN"])
 def test_layers_train_alike_on_adj(name):
     data, seeds = plain(), torch.tensor([7, 29, 3])
