@@ -71,9 +71,9 @@ def number_by_last_place(found: Tensor, known: Tensor, place: Tensor, last: Tens
 def number_by_scan(found: Tensor, known: Tensor, num_ids: int, num_threads: int) -> tuple[Tensor, Tensor]:
     """Marks the found ids among all ids: fewer random accesses, at the price of a pass over all."""
     num_known = known.size(0)
-    marks = torch.zeros([num_ids], dtype=torch.uint8, device=found.device)
-    ones = marks.new_ones([min(found.size(0), 32768)])
-    for piece in found.split(32768):
+    marks = torch.zeros([num_ids], dtype=torch.int16, device=found.device)  # bytes are slower to scatter
+    ones = marks.new_ones([min(found.size(0), 65536)])
+    for piece in found.split(65536):
         marks.scatter_(0, piece.long(), ones)
     marks.scatter_(0, known, marks.new_zeros([num_known]))
     rank = marks.to(torch.int32 if num_ids + num_known < 2147483647 else torch.int64).cumsum_(0)
