@@ -3,10 +3,12 @@
 from gnnpipe.sampling.blocks import sample_blocks
 from gnnpipe.sampling.labor import labor_blocks
 from gnnpipe.sampling.neighbors import sample_neighbors, to_block
+from gnnpipe.sampling.pinsage import pinsage_blocks
 from gnnpipe.sampling.subgraphs import induced_subgraph, khop_subgraph, subgraph_blocks
-from gnnpipe.sampling.walks import pinsage_blocks, random_walks
+from gnnpipe.sampling.walks import Walks, random_walks
 
 __all__ = [
+    "Walks",
     "induced_subgraph",
     "khop_subgraph",
     "labor_blocks",

@@ -17,7 +17,7 @@ from gnnpipe.kernels.sample.subgraphs import extract_subgraph
 from gnnpipe.kernels.sample.walks import walk_from
 from gnnpipe.sampling import induced_subgraph, khop_subgraph, labor_blocks, pinsage_blocks, random_walks
 from gnnpipe.sampling.arguments import Options
-from gnnpipe.sampling.plain import Plain
+from gnnpipe.sampling.routes import Route
 from gnnpipe.sampling.subgraphs import subgraph_blocks
 from gnnpipe.topology import Topology
 from tests.graphs import csr
@@ -61,7 +61,10 @@ def test_compiled_and_plain_kernels_agree_with_and_without_scratch(graph, option
     seeds = torch.randint(5000, (num_seeds,), device=device)
     prob = torch.rand(graph.num_edges, device=device) if option == "prob" else None
     excluded = torch.arange(0, graph.num_edges, 3, device=device) if option == "exclude" else None
-    plain = Plain(graph, seeds, Options(prob=prob, exclude=excluded))
+    route = Route(graph, seeds, None, Options(prob=prob, exclude=excluded))
+    (plain,) = route.legs
+    with route.course(4 * num_seeds, 0.1) as course, route.course(4 * num_seeds, 0, [1, 0.5, 0.25]) as biased:
+        pass
     view, rule, salts = plain.view, Rule(3, False, False, plain.weights), torch.tensor([3, 5, 7], device=device).int()
 
     def results(prepare, table):
@@ -69,8 +72,8 @@ def test_compiled_and_plain_kernels_agree_with_and_without_scratch(graph, option
         ranges = find_ranges(view, seeds, None)
         return [
             prepare(pick_labor)(salts, view, seeds, *ranges, rule._replace(weights=None), generator),
-            prepare(walk_from)(view, seeds, 4, 0.1, plain.weights, generator),
-            prepare(take_most_visited)(3, 2, 2, 0.5, view, (seeds, None, 0, -1), rule, generator),
+            [prepare(walk_from)(each, seeds, None, 4, generator) for each in (course, biased)],
+            prepare(take_most_visited)(course, 3, 2, 2, 0.5, view, (seeds, None, 0, -1), rule, generator),
             [prepare(extract_subgraph)(view, seeds, hops, view, table) for hops in (None, 1, 6)],
         ]
 
@@ -190,7 +193,7 @@ def test_a_store_gets_its_own_call_with_only_the_options_set(sampler, size, opti
 
 @each(ALL)
 def test_a_store_without_the_method_is_refused(sampler):
-    with pytest.raises(TypeError, match=r"has no method sample_|the graph is a store"):
+    with pytest.raises(TypeError, match=r"has no method sample_"):
         sampler(SimpleNamespace(sample_neighbors=gnnpipe.sample_neighbors), [0])
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe.sampling import pinsage_blocks, random_walks
+from tests.graphs import csr
 from tests.sampling_reference import edge_lists, evenly, fits, graph_with_degrees, star
 
 # (from, to, weight), with a parallel edge, a loop, an edge of weight zero and a dead end, 3.
@@ -20,7 +21,7 @@ def maze(device):
     return gnnpipe.Graph.from_edges([step[1] for step in STEPS], [step[0] for step in STEPS]).to(device)
 
 
-def chances_of_walks(length, restart_prob=0, prob=None, exclude=()):
+def chances_of_walks(length, restart_prob=0, prob=None, exclude=(), p=1, q=1):
     """{((node, moved), ...): chance} for the walks from node 0 of the maze, by following every branch."""
     weights = [0 if edge in exclude else weight for edge, weight in enumerate(prob or [1] * len(STEPS))]
     walks = {(): 1}
@@ -29,6 +30,10 @@ def chances_of_walks(length, restart_prob=0, prob=None, exclude=()):
         for walk, chance in walks.items():
             here = walk[-1][0] if walk else 0
             ways = [((to, True), weight) for (at, to, _), weight in zip(STEPS, weights, strict=True) if at == here]
+            if walk and walk[-1][1]:
+                before = walk[-2][0] if len(walk) > 1 else 0
+                near = {to for edge, (at, to, _) in enumerate(STEPS) if at == before and edge not in exclude}
+                ways = [(way, w / (p if way[0] == before else 1 if way[0] in near else q)) for way, w in ways]
             ways = ways if any(weight for _, weight in ways) else [((here, False), 1)]
             for step, weight in ways:
                 longer[(*walk, step)] += chance * (1 - restart_prob) * weight / sum(weight for _, weight in ways)
@@ -67,6 +72,11 @@ def test_every_step_is_an_allowed_edge_a_restart_or_a_wait(device, edges, length
     [
         ({}, {"prob": [1, 1, 1.2, 1, 1, 1, 1, 1]}),
         ({"prob": WEIGHTS}, {"prob": [weight**0.9 for weight in WEIGHTS]}),
+        ({"p": 0.25, "q": 4}, {"p": 0.25, "q": 2.5}),
+        ({"p": 3, "q": 0.5, "prob": WEIGHTS}, {"p": 2.4, "q": 0.5, "prob": WEIGHTS}),
+        ({"p": 5, "restart_prob": 0.3}, {"p": 3, "restart_prob": 0.3}),
+        ({"p": 200, "q": 100}, {"p": 100, "q": 200}),
+        ({"p": 2, "q": 5, "exclude": [2]}, {"p": 1.6, "q": 5, "exclude": [2]}),
         ({"restart_prob": 0.3}, {"restart_prob": 0.27}),
         ({"exclude": [0, 4]}, {"prob": [0, 1.2, 1, 1, 0, 1, 1, 1]}),
         (
@@ -75,7 +85,7 @@ def test_every_step_is_an_allowed_edge_a_restart_or_a_wait(device, edges, length
         ),
     ],
 )
-@pytest.mark.parametrize(("seeds", "calls"), [(20_000, 1), (100, 200)])
+@pytest.mark.parametrize(("seeds", "calls"), [(20_000, 1), (400, 50)])
 def test_whole_walks_have_the_right_chances(device, options, biased, seeds, calls):
     graph, expected = maze(device), chances_of_walks(3, **options)
     drawn = [walk for _ in range(calls) for walk in outcomes(random_walks(graph, [0] * seeds, 3, **options))]
@@ -118,6 +128,22 @@ def test_weights_at_the_ends_of_float32(device, scale):
     prob = torch.tensor([1.0, 0.0, 3.0], device=device) * scale
     drawn = random_walks(star(3, device), [0] * 5000, 1, prob=prob).nodes[:, 1].tolist()
     assert fits(drawn, {1: 0.25, 3: 0.75})
+
+
+@pytest.mark.parametrize("hidden_by", [None, "exclude", "time"])
+@pytest.mark.parametrize("form", ["graph", "unsorted tensor"])
+def test_node2vec_tells_neighbours_from_others_in_long_rows(device, hidden_by, form):
+    # Node 0 leads to 1 and to every third of 2 to 61, and node 1 to all of 0 to 61. The second edge can be hidden.
+    near = [1, *range(59, 1, -3)]
+    adj = csr([0, len(near)] + [len(near) + 62] * 61, near + list(range(61, -1, -1)), (62, 62)).to(device)
+    graph = gnnpipe.Graph(adj) if form == "graph" else adj
+    prob = [1] + [0] * (len(near) - 1) + [1] * 62
+    times = {"edge_time": [0, 9] + [0] * (len(prob) - 2), "seed_time": 5}
+    options = {None: {}, "exclude": {"exclude": [1]}, "time": times}[hidden_by]
+    weights = [2 if node == 0 else 1 if node in near and not (hidden_by and node == 59) else 0.2 for node in range(62)]
+    expected = {node: weight / sum(weights) for node, weight in enumerate(weights)}
+    assert fits(random_walks(graph, [0] * 9000, 2, 0, prob, p=0.5, q=5, **options).nodes[:, 2].tolist(), expected)
+    assert not fits(random_walks(graph, [0] * 9000, 2, 0, prob, p=0.5, q=3, **options).nodes[:, 2].tolist(), expected)
 
 
 def test_a_hub_with_millions_of_edges_is_left_evenly(device):
@@ -213,6 +239,10 @@ def test_pinsage_walks_stop_after_a_geometric_number_of_visits(device):
         (random_walks, {"restart_prob": 1.5}, ValueError, "restart_prob must be from 0 to 1"),
         (random_walks, {"restart_prob": math.nan}, ValueError, "restart_prob must be from 0 to 1"),
         (random_walks, {"restart_prob": [0.1]}, TypeError, "restart_prob must be one number"),
+        (random_walks, {"p": 0}, ValueError, "p must be from 1e-100"),
+        (random_walks, {"q": math.nan}, ValueError, "q must be from 1e-100"),
+        (random_walks, {"q": "2"}, TypeError, "q must be one number"),
+        (random_walks, {"metapath": ["buys"]}, TypeError, "only a HeteroGraph"),
         (random_walks, {"prob": [1, 1]}, ValueError, "prob has shape"),
         (random_walks, {"prob": [1, -1, 1]}, ValueError, r"prob\[1\] is -1"),
         (pinsage_blocks, {"prob": [1, 1, math.inf]}, ValueError, r"prob\[2\] is inf"),

@@ -1,11 +1,11 @@
-"""One weighted draw per row, for walks. It sums pieces of a row, and looks into one piece only."""
+"""One weighted draw per row, for walks."""
 
 import torch
 from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.exclusion import Exclusion, list_banned, overwrite_banned
 from gnnpipe.kernels.pick.weighted import Weights, read_weights
-from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
+from gnnpipe.kernels.rows.ragged import bit_length, pointers, row_of_entries
 
 
 def choose_weighted(
@@ -19,7 +19,7 @@ def choose_weighted(
 ) -> tuple[Tensor, Tensor] | None:
     """For each of `nodes` that `row` names: a position in proportion to `prob`, and whether there is one (else 0).
 
-    None if a weight is negative or a sum is not finite.
+    It sums pieces of a row, and looks into one piece only. None if a weight is negative or a sum is not finite.
     """
     piece_ptr = pointers((degree - 1).clamp_min_(0).bitwise_right_shift_(5).add_(1))  # of 32; an empty row has one
     owner = row_of_entries(piece_ptr, int(piece_ptr[-1]))
@@ -60,3 +60,20 @@ def choose_weighted(
 def drop_excluded(weights: Tensor, exclusion: Exclusion, nodes: Tensor, first: Tensor, count: Tensor) -> None:
     lines = torch.arange(nodes.size(0), device=nodes.device)
     overwrite_banned(weights, lines, list_banned(exclusion, nodes, first, count), 0)
+
+
+def weights_at(prob: Weights, positions: Tensor) -> Tensor:
+    edge_ids = prob.edge_ids
+    return prob.prob.index_select(0, positions if edge_ids is None else edge_ids.index_select(0, positions))
+
+
+def running_shares(indptr: Tensor, prob: Weights, exclusion: Exclusion | None) -> Tensor:
+    """[num_edges + 1] int64: the running sum, by position, of each weight as a share of the greatest in its row."""
+    edge_ids, total = prob.edge_ids, prob.prob.size(0)
+    weights = (prob.prob if edge_ids is None else prob.prob.index_select(0, edge_ids)).to(torch.float64, copy=True)
+    if exclusion is not None:
+        weights.index_fill_(0, exclusion.positions.long(), 0)
+    rows = row_of_entries(indptr, total)
+    top = weights.new_zeros([indptr.size(0)]).scatter_reduce_(0, rows, weights, "amax")
+    unit = float(1 << min(62 - bit_length(total), 40))
+    return pointers(weights.div_(top.index_select(0, rows)).nan_to_num_(0.0).mul_(unit).ceil_().long())

@@ -5,15 +5,16 @@ from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.draws import uniforms
 from gnnpipe.kernels.pick.rules import Rule
-from gnnpipe.kernels.rows.ragged import bit_length, pointers
+from gnnpipe.kernels.rows.ragged import bit_length, pointers, ramps
 from gnnpipe.kernels.rows.sorting import sort_columns
 from gnnpipe.kernels.rows.tiles import slot_numbers
 from gnnpipe.kernels.sample.layers import Found, Run, run_generator
 from gnnpipe.kernels.sample.view import View
-from gnnpipe.kernels.sample.walks import trace_walks
+from gnnpipe.kernels.sample.walks import Course, Taken, trace_walks
 
 
 def take_most_visited(
+    course: Course,
     num_walks: int,
     length: int,
     stride: int,
@@ -22,21 +23,25 @@ def take_most_visited(
     run: Run,
     rule: Rule,
     generator: Generator | None,
-) -> Found:
+) -> tuple[Found, Taken]:
     """`take_run`, with a visit count in place of each position. The fanout is from 0 to `num_walks * length`."""
-    rows, generator = run[0], run_generator(run[0], run[3], generator)
+    rows, groups, generator = run[0], run[1], run_generator(run[0], run[3], generator)
     sizes, nodes, counts = [rows[:0]], [view.indices[:0]], [view.indices[:0]]
-    step = max(min(262144 // (num_walks * length), 16384), 1)
+    taken = [[rows[:0]] for _ in course.legs]
+    step = max(min(262144 // (num_walks * length), 16384) if rows.is_cpu else 67108864 // (num_walks * length), 1)
     for begin in range(0, rows.size(0), step):
         walkers = rows[begin : begin + step].repeat(num_walks)
-        trace, moved = trace_walks(view, walkers, length * stride, 0.0, rule.weights, generator)
+        own = None if groups is None else groups[begin : begin + step].repeat(num_walks)
+        trace, moved = trace_walks(course, walkers, own, length * stride, taken, generator)
         visits = list_visits(trace, moved, stride, stop_prob, generator).view(length * num_walks, -1)
         size, node, count = most_visited(visits, rule.fanout, generator)
         sizes.append(size)
         nodes.append(node)
         counts.append(count)
-    kept = torch.cat(sizes)
-    return pointers(kept), torch.cat(counts), torch.cat(nodes), kept
+    kept, found = torch.cat(sizes), torch.cat(nodes)
+    if groups is not None:
+        found = ramps(groups * (1 << view.node_bits), 0, pointers(kept), found.size(0)).add_(found)
+    return (pointers(kept), torch.cat(counts), found, kept), taken
 
 
 def list_visits(trace: Tensor, moved: Tensor, stride: int, stop_prob: float, generator: Generator | None) -> Tensor:
