@@ -93,6 +93,9 @@ def test_layers_train_alike(name, kind, autocast):
 @pytest.mark.parametrize("name", ["SAGE", "GAT", "GINE", "HGT"])
 @pytest.mark.filterwarnings("ignore:There exist node types")
 def test_layers_per_relation_train_alike(name, kind, autocast):
+    if name == "HGT" and autocast and pyg.typing.WITH_PYG_LIB:
+        pytest.skip("pyg-lib's grouped product takes one dtype, on PyG's own data too")
+
     def make():
         if name == "HGT":
             return nn.HGTConv(4, 4, (["user", "item"], RELATIONS))

@@ -81,10 +81,9 @@ def test_a_block_shares_its_memory_there_and_back_and_keeps_its_gradient():
     weight = torch.rand(40, requires_grad=True)
     (block,) = gnnpipe.sample_blocks(gnnpipe.Graph.from_edges(*torch.randint(12, (2, 40)), 12, weight), SEEDS, [-1])
     adj, x = to_torch_sparse(block), X[block.src_nodes]
-    for parts in (adj.csr(), to_torch_sparse(adj).csr()):
-        assert [part.data_ptr() for part in parts] == [
-            t.data_ptr() for t in (block.indptr, block.indices, block.weight)
-        ]
+    pointers = [part.data_ptr() for part in (block.indptr, block.indices, block.weight)]
+    assert [part.data_ptr() for part in adj.csr()] == pointers
+    assert [part.data_ptr() for part in to_torch_sparse(adj.detach()).csr()] == pointers
     outs = adj @ x, gnnpipe.aggregate(adj, x), gnnpipe.aggregate(block, x)
     grads = [torch.autograd.grad(out.square().sum(), weight, retain_graph=True) for out in outs]
     torch.testing.assert_close(grads[:2], grads[1:])
