@@ -84,7 +84,9 @@ def view(mb):
     layers = []
     for block in mb.blocks:
         parts = block.relations if isinstance(block.src_nodes, dict) else {None: block}
-        layers.append([block.src_nodes, {key: [own.edge_index, own.edata["t"]] for key, own in parts.items()}])
+        layers.append(
+            [block.src_nodes, {key: [own.edge_index, own.edata["t"], own.degrees] for key, own in parts.items()}]
+        )
     return plainly([layers, mb.seeds, mb.seed_time, getattr(mb, "pairs", None), mb.y])
 
 
