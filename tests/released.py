@@ -27,6 +27,7 @@ DOCUMENTED = {
     "Subgraph": [*_GRAPH, "node_ids", "edge_ids", "seed_index"],
     "Batch": _GRAPH + _PACK,
     "Bipartite": _EDGES,
+    "HeteroSubgraph": [*_TYPED, "node_ids", "edge_ids", "seed_index", "node_seed"],
     "HeteroGraph": _TYPED,
     "HeteroBatch": _TYPED + _PACK,
     "Block": _BLOCK,
@@ -50,6 +51,8 @@ def fields(value):
         return [str(value.dtype), value.tolist()]
     if isinstance(value, Mapping):
         return {str(key): fields(item) for key, item in value.items()}
+    if type(value).__name__ in ("Strings", "Walks"):
+        value = list(value)
     return [*map(fields, value)] if isinstance(value, list) else value
 
 

@@ -4,41 +4,52 @@ from typing import TypedDict
 
 from torch import Generator
 
-from gnnpipe.sampling.arguments import EdgeDir, Window
+from gnnpipe.sampling.arguments import ArrayOrName, EdgeDir, Window
+from gnnpipe.sampling.routes import Metapath
 from gnnpipe.tensors.inputs import ArrayLike
 
 
-class _Options(TypedDict, total=False):
+class _Timeless(TypedDict, total=False):
     exclude: ArrayLike | None
     edge_dir: EdgeDir
     generator: Generator | None
 
 
-class _Weighted(_Options, total=False):
-    prob: ArrayLike | str | None
-
-
-class LayerOptions(_Weighted, total=False):
+class LayerOptions(_Timeless, total=False):
     replace: bool
+    prob: ArrayOrName | None
 
 
-class LaborOptions(_Options, total=False):
-    edge_time: ArrayLike | str | None
-    node_time: ArrayLike | str | None
-    seed_time: ArrayLike | str | None
+class Options(_Timeless, total=False):
+    edge_time: ArrayOrName | None
+    node_time: ArrayOrName | None
+    seed_time: ArrayOrName | None
     window: Window | None
     ties: bool
 
 
-class BlockOptions(LayerOptions, LaborOptions, total=False):
+class BlockOptions(LayerOptions, Options, total=False):
     recent: bool
 
 
-class WalkOptions(_Weighted, total=False):
+class SubgraphOptions(Options, total=False):
+    hops: int
+    walk_length: int
+    metapath: Metapath | None
+
+
+class _Walking(Options, total=False):
+    prob: ArrayOrName | None
+    metapath: Metapath | None
+
+
+class WalkOptions(_Walking, total=False):
     restart_prob: float
+    p: float
+    q: float
 
 
-class PinSageOptions(_Weighted, total=False):
+class PinSageOptions(_Walking, total=False):
     num_walks: int
     length: int
     stop_prob: float

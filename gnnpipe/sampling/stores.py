@@ -14,7 +14,8 @@ from typing import Any, Protocol, runtime_checkable
 from torch import Tensor
 
 from gnnpipe.block import Block, Neighbors
-from gnnpipe.hetero import HeteroBlock
+from gnnpipe.graph import Graph
+from gnnpipe.hetero import HeteroBlock, HeteroGraph
 from gnnpipe.hetero.names import by_type
 from gnnpipe.record import Record
 from gnnpipe.sampling.arguments import as_fanouts
@@ -85,6 +86,18 @@ class PinSageStore(Protocol):
         """What `pinsage_blocks` returns."""
 
 
+@runtime_checkable
+class SubgraphStore(Protocol):
+    def sample_subgraph(self, seeds: Ids, hops: int | None, *_: Any, **options: Any) -> Graph | HeteroGraph:
+        """What `khop_subgraph` returns, or with None for `hops`, `induced_subgraph`."""
+
+
+@runtime_checkable
+class SubgraphBlockStore(Protocol):
+    def sample_subgraph_blocks(self, seeds: Ids, num_layers: int, *_: Any, **options: Any) -> Blocks:
+        """What `subgraph_blocks` returns."""
+
+
 Store = MultilayerStore | LayerStore
 
 _SAMPLING_METHODS = (
@@ -93,6 +106,8 @@ _SAMPLING_METHODS = (
     "sample_labor_blocks",
     "sample_random_walks",
     "sample_pinsage_blocks",
+    "sample_subgraph",
+    "sample_subgraph_blocks",
 )
 
 

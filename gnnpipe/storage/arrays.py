@@ -19,16 +19,17 @@ _IDS_PER_SCAN = 1 << 18
 
 
 class Stream(NamedTuple):
-    """A tensor that is never whole in memory: its rows come in chunks, in order."""
+    """A tensor that need never be whole in memory: its rows come in chunks, in order."""
 
     dtype: torch.dtype
     shape: tuple[int, ...]
     chunks: Iterable[Tensor]
+    whole: Tensor | None = None
 
     @staticmethod
     def of(tensor: Tensor) -> "Stream":
         rows = torch.atleast_1d(tensor.detach())
-        return Stream(tensor.dtype, tuple(tensor.shape), rows.split(rows_per_chunk(rows)))
+        return Stream(tensor.dtype, tuple(tensor.shape), rows.split(rows_per_chunk(rows)), tensor)
 
 
 def rows_per_chunk(tensor: Tensor) -> int:

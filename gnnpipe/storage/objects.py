@@ -16,6 +16,7 @@ from gnnpipe.batching.graphs import Batch
 from gnnpipe.columns import Rows, Strings, as_column
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
+from gnnpipe.hetero.subgraph import HeteroSubgraph
 from gnnpipe.sparse import is_sparse, split_sparse
 from gnnpipe.storage.arrays import Stream, write_array
 from gnnpipe.storage.folders import Folder, read_manifest, stamp, write_folder
@@ -24,7 +25,6 @@ from gnnpipe.tensors.bytes import count_bytes, to_bytes
 from gnnpipe.tensors.inputs import as_tensor, check_range
 from gnnpipe.topology import Topology
 
-_SUBGRAPH_IDS = ("node_ids", "edge_ids", "seed_index")
 _DAMAGE = (FileNotFoundError, ValueError, IndexError, KeyError, TypeError, AttributeError)
 
 
@@ -74,10 +74,25 @@ def load(folder: Folder, check: bool = False) -> Any:
             raise ValueError(f"{folder} is damaged: {reason}. Save or copy it again") from None
 
 
+def as_content(data: object) -> Any:
+    """What a manifest would say, with each tensor in place of its file. `from_content` undoes it."""
+    return _entry(data, "data", lambda array, name: {"tensor": array.whole})
+
+
+def from_content(content: Any) -> Any:
+    """Of content that is trusted."""
+    return Reader(None, scans=False, is_thorough=False).value(content)
+
+
 def size_of(data: object) -> int:
     """The bytes of its arrays."""
     sizes: list[int] = []
-    _entry(data, "data", lambda array, name: sizes.append(count_bytes(array.dtype, array.shape)) or {})  # type: ignore[func-returns-value]
+
+    def write(array: Stream, name: str) -> dict[str, Any]:
+        sizes.append(count_bytes(array.dtype, array.shape))
+        return {}
+
+    _entry(data, "data", write)
     return sum(sizes)
 
 
@@ -107,17 +122,15 @@ def _parts(value: Any, name: str) -> tuple[str, dict[str, Any]] | None:
         if isinstance(value, Batch):
             return "Batch", {**parts, "gdata": value.gdata, "node_ptr": value.node_ptr, "edge_ptr": value.edge_ptr}
         if isinstance(value, Subgraph):
-            return "Subgraph", {
-                **parts,
-                "gdata": value.gdata,
-                "origin": {key: getattr(value, key) for key in _SUBGRAPH_IDS},
-            }
+            return "Subgraph", {**parts, "gdata": value.gdata, "origin": _origin(value)}
         return "Graph", {**parts, "gdata": value.gdata}
     if isinstance(value, HeteroGraph):
         parts = {key: getattr(value, key) for key in ("relations", "num_nodes", "ndata", "gdata")}
         parts["reverse_of"] = {key: other[1] for key, other in value.reverse_of.items()}
         if isinstance(value, HeteroBatch):
             return "HeteroBatch", {**parts, "node_ptr": value.node_ptr, "edge_ptr": value.edge_ptr}
+        if isinstance(value, HeteroSubgraph):
+            return "HeteroSubgraph", {**parts, "origin": _origin(value)}
         return "HeteroGraph", parts
     if isinstance(value, Bipartite):
         return "Bipartite", {**_edge_parts(value.topology, value.edge_weight), "edata": value.edata}
@@ -131,6 +144,10 @@ def _parts(value: Any, name: str) -> tuple[str, dict[str, Any]] | None:
             raise ValueError(f"{name} has broken pointers: they must never fall")
         return "csc" if getattr(value, "layout", None) == torch.sparse_csc else "csr", _edge_parts(topology, values)
     return None
+
+
+def _origin(subgraph: Subgraph | HeteroSubgraph) -> dict[str, Any]:
+    return {key: getattr(subgraph, key) for key in ("node_ids", "edge_ids", "seed_index", "node_seed")}
 
 
 def _edge_parts(topology: Topology, weight: Tensor | None) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Objects from a manifest's entries. No id that torch could crash on gets through."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,18 +11,20 @@ from gnnpipe.batching.graphs import Batch
 from gnnpipe.columns import Ragged, Strings
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
+from gnnpipe.hetero.subgraph import HeteroSubgraph
 from gnnpipe.sparse import make_csr
 from gnnpipe.storage.arrays import read_array, scan_array
 from gnnpipe.tensors.inputs import INDEX_DTYPES, as_edge_values, check_range
 from gnnpipe.topology import Topology
 
 Parts = dict[str, Any]
+Part = TypeVar("Part", Subgraph, HeteroSubgraph)
 
 
 class Reader:
     """`scans` checks pointers and ids in bounded memory. `is_thorough` also checks their order, in ordinary memory."""
 
-    def __init__(self, arrays: Path, scans: bool, is_thorough: bool) -> None:
+    def __init__(self, arrays: Path | None, scans: bool, is_thorough: bool) -> None:
         self.arrays, self.scans, self.is_thorough = arrays, scans, is_thorough
         self.entries: dict[int, Parts] = {}  # by the id of the tensor that each gave
 
@@ -31,7 +33,7 @@ class Reader:
             return entry
         kind = entry["type"]
         if kind == "tensor":
-            tensor = read_array(entry, self.arrays)
+            tensor = entry["tensor"] if self.arrays is None else read_array(entry, self.arrays)
             self.entries[id(tensor)] = entry
             return tensor
         if kind == "dict":
@@ -51,7 +53,7 @@ class Reader:
             return relation
         if kind in ("Graph", "Subgraph", "Batch"):
             return self.graph(parts)
-        if kind in ("HeteroGraph", "HeteroBatch"):
+        if kind in ("HeteroGraph", "HeteroSubgraph", "HeteroBatch"):
             return self.hetero_graph(parts)
         raise ValueError(f"its manifest has the unknown type {kind!r}")
 
@@ -71,7 +73,7 @@ class Reader:
         if parts["type"] == "Graph":
             return graph
         self.check_ids(parts["origin"]["seed_index"], "seed_index", graph.num_nodes)
-        return Subgraph(graph, **parts["origin"])
+        return _with_origin(Subgraph, graph, **parts["origin"])
 
     def hetero_graph(self, parts: Parts) -> HeteroGraph:
         relations, num_nodes = parts["relations"], parts["num_nodes"]
@@ -84,6 +86,10 @@ class Reader:
         graph = HeteroGraph.from_relations(relations, num_nodes, parts["ndata"], None, parts["gdata"], reverse_of)
         if parts["type"] == "HeteroGraph":
             return graph
+        if parts["type"] == "HeteroSubgraph":
+            for node_type, places in parts["origin"]["seed_index"].items():
+                self.check_ids(places, f"seed_index[{node_type!r}]", num_nodes[node_type])
+            return _with_origin(HeteroSubgraph, graph, **parts["origin"])
         node_ptr, edge_ptr = parts["node_ptr"], parts["edge_ptr"]
         for node_type, count in num_nodes.items():
             self.check_pointers(node_ptr[node_type], f"node_ptr[{node_type!r}]", count)
@@ -114,7 +120,7 @@ class Reader:
         """Read from its file, since whatever is read through the mapping counts as this process's memory."""
         if vector.dim() != 1 or vector.dtype not in INDEX_DTYPES:
             raise ValueError(f"{name} must be a list of integers")
-        return scan_array(self.entries[id(vector)], self.arrays) if self.scans else iter(())
+        return scan_array(self.entries[id(vector)], self.arrays) if self.scans and self.arrays else iter(())
 
     def check_pointers(self, pointers: Tensor, name: str, total: int) -> None:
         last = 0
@@ -142,3 +148,9 @@ class Reader:
                 member = torch.repeat_interleave(counts).add_(first)
                 if bool(((piece < ptr.index_select(0, member)) | (piece >= ptr[1:].index_select(0, member))).any()):
                     raise ValueError(f"{name} must stay within each graph of a batch")
+
+
+def _with_origin(kind: Callable[..., Part], graph: object, node_seed: Any = None, **ids: Any) -> Part:
+    subgraph = kind(graph, **ids)
+    subgraph.node_seed = node_seed
+    return subgraph

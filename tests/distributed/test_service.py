@@ -23,7 +23,7 @@ from gnnpipe.__main__ import main
 from gnnpipe.columns import take_rows
 from gnnpipe.distributed import Limits, check_store, wire
 from gnnpipe.distributed.flight import tokens
-from gnnpipe.sampling import labor_blocks, pinsage_blocks, random_walks
+from gnnpipe.sampling import khop_subgraph, labor_blocks, pinsage_blocks, random_walks, subgraph_blocks
 from tests.distributed.common import (
     as_lists,
     as_served,
@@ -34,6 +34,7 @@ from tests.distributed.common import (
     seeded,
     with_columns,
 )
+from tests.released import fields
 from tests.sampling_reference import assert_same_blocks
 
 flight = pytest.importorskip("pyarrow.flight")
@@ -150,6 +151,20 @@ def test_other_samplers_equal_the_local_ones(store):
     )
 
 
+@pytest.mark.parametrize("times", [{}, {"edge_time": "time", "seed_time": [30, 60]}])
+def test_subgraphs_and_biased_walks_equal_the_local_ones(store, times, tmp_path):
+    def use(graph, generator):
+        sub = khop_subgraph(graph, [200, 250], 1, **times)
+        blocks = subgraph_blocks(graph, [200, 250], 2, walk_length=3, generator=generator(), **times)
+        walks = random_walks(graph, [200, 250], 4, p=0.5, q=np.float32(2), generator=generator(), **times)
+        return fields([sub, sub.node_seed, blocks, walks]), sub
+
+    (far, sub), (near, _) = use(store, lambda: seeded(1)), use(GRAPH, lambda: as_served(seeded(1)))
+    assert far == near
+    gnnpipe.save(sub, tmp_path)
+    assert fields(gnnpipe.load(tmp_path).node_seed) == near[1]
+
+
 def test_strings_ragged_and_sparse_rows_are_served():
     graph = with_columns(make_graph())
     with distributed.GraphServer(graph, port=0) as server, gnnpipe.connect(server.address) as store:
@@ -171,6 +186,8 @@ def test_dates_meet_named_times_as_they_do_locally():
 
 def test_edge_data_by_id(store):
     assert store.fetch_edge_data("time", [7, 2, 7]).equal(GRAPH.edata["time"][[7, 2, 7]])
+    (batch,) = gnnpipe.NodeLoader(store, [0], [3], edge_x="p")
+    assert batch.edge_x[0].equal(GRAPH.edata["p"][batch.blocks[0].edge_ids])
 
 
 def test_unit_weights_are_ordinary():
@@ -313,7 +330,6 @@ def test_ids_past_int32_travel_whole():
         (lambda s: s.sample_with_features([0], [1], x="x"), TypeError, "list of names"),
         (lambda s: gnnpipe.connect(str(s.address), edata=["q"]), ValueError, r"edata names 'q'.*\['p', 'time'\]"),
         (lambda s: gnnpipe.connect((s.address.host, s.address.port)), ValueError, "address must be like"),
-        (lambda s: gnnpipe.NodeLoader(s, [0], [1], edge_x="p"), ValueError, "edge_x is 'p'.*each block's edata"),
         (lambda s: gnnpipe.sample_neighbors(s, [0], 1), TypeError, "is a store"),
     ],
 )

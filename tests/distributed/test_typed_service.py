@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import gnnpipe
-from gnnpipe import HeteroGraph, LinkLoader, NodeLoader, distributed, sample_blocks
+from gnnpipe import HeteroGraph, LinkLoader, NodeLoader, distributed, sample_blocks, sampling
 from gnnpipe.distributed import Limits
 from tests.distributed.common import as_served, seeded
 from tests.released import fields
@@ -14,6 +14,7 @@ pytest.importorskip("pyarrow.flight")
 
 BUYS, BOUGHT, KNOWS = ("user", "buys", "item"), ("item", "bought by", "user"), ("user", "knows", "user")
 UNUSED = ("item", "near", "item")
+PATH = ["buys", BOUGHT]
 SEEDS = {"item": [3, 0, 3], "user": [7]}
 
 
@@ -70,6 +71,26 @@ def test_blocks_are_the_local_ones_under_one_seed_from_the_generator(store, opti
     assert fields(far) == fields(near)
     assert all(map(torch.equal, far[0].all_edges(), near[0].all_edges()))
     assert len(far[0].all_edges().src) > 0
+
+
+@pytest.mark.parametrize("times", [{}, {"edge_time": "t", "seed_time": 60, "window": 50}])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda g, **options: sampling.labor_blocks(g, SEEDS, [2, 2], **options),
+        lambda g, **options: sampling.random_walks(g, {"item": [3, 0]}, 4, metapath=PATH, **options),
+        lambda g, **options: sampling.pinsage_blocks(g, {"item": [3, 0]}, [3, 2], metapath=PATH, **options),
+        lambda g, **options: sampling.subgraph_blocks(g, SEEDS, 2, 1, 2, metapath=PATH, **options),
+        lambda g, generator, **options: sampling.khop_subgraph(g, SEEDS, 1, edge_dir="out", **options),
+        lambda g, generator, **options: sampling.induced_subgraph(g, {"item": range(9), "user": range(9)}, **options),
+    ],
+)
+def test_other_samplers_equal_the_local_ones(store, call, times, tmp_path):
+    far, near = call(store, generator=seeded(3), **times), call(SHOP, generator=as_served(seeded(3)), **times)
+    assert fields(far) == fields(near)
+    if isinstance(near, HeteroGraph):
+        gnnpipe.save(near, tmp_path)
+        assert fields(gnnpipe.load(tmp_path, check=True)) == fields(near)
 
 
 @pytest.mark.parametrize("seeds", [{}, {"tag": [1]}, {"user": np.arange(40) == 5, "item": []}])

@@ -10,6 +10,7 @@ import torch
 import gnnpipe
 from gnnpipe import Graph, HeteroGraph
 from gnnpipe.columns import Ragged, Strings
+from gnnpipe.transforms import relabel
 from tests.distributed.common import as_lists, with_columns
 from tests.storage.test_storage import array_file, round_trip
 
@@ -61,6 +62,14 @@ def test_arrays_are_read_as_a_graphs_data_is(tmp_path):
     loaded = round_trip(data | {"day": np.array([1], "M8[D]"), "unsigned": np.ones(1, np.uint64)}, tmp_path)
     assert [loaded[key].tolist() for key in data] == [names, names, names, []]
     assert (loaded["day"].tolist(), loaded["unsigned"].dtype) == ([86_400 * 10**9], torch.uint64)
+
+
+@pytest.mark.parametrize("column", [["bo", "al", "cy"], np.array(["bo", "al", "cy"]), [70, -3, 2**62]])
+def test_an_id_mapping_numbers_the_same_once_loaded(column, tmp_path):
+    nodes, ids = relabel(column)
+    loaded = round_trip({"graph": Graph.from_edges(nodes, nodes, ndata={"id": ids}), "ids": ids}, tmp_path)
+    for mapping in (loaded["graph"].ndata["id"], loaded["ids"]):
+        assert relabel(column[1:], ids=mapping, extend=False)[0].equal(nodes[1:])
 
 
 @pytest.mark.parametrize(("word", "value"), [("name-ptr", 99), ("tags-ptr", -1), ("words-indices", 5)])

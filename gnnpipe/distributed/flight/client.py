@@ -22,19 +22,29 @@ from gnnpipe.distributed.flight.limits import Limits
 from gnnpipe.distributed.flight.tokens import bearer, published_token
 from gnnpipe.distributed.partitioned.exchange import check_timeout
 from gnnpipe.distributed.wire import REFUSALS, Ids, Message, as_bytes, decode
+from gnnpipe.graph import Subgraph
 from gnnpipe.hetero import HeteroBlock, Relation
+from gnnpipe.hetero.subgraph import HeteroSubgraph
 from gnnpipe.loading.threads import is_abandoned
 from gnnpipe.sampling.arguments import TypedFanouts, as_fanout, check_generator, per_layer
 from gnnpipe.sampling.stores import as_names, named_data
 from gnnpipe.sampling.walks import Walks
 from gnnpipe.storage.folders import Folder
+from gnnpipe.storage.objects import from_content
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, as_tensor, check_range
 from gnnpipe.tensors.times import Clock, as_array, as_nanoseconds
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from gnnpipe.distributed.options import BlockOptions, LaborOptions, LayerOptions, PinSageOptions, WalkOptions
+    from gnnpipe.distributed.options import (
+        BlockOptions,
+        LayerOptions,
+        Options,
+        PinSageOptions,
+        SubgraphOptions,
+        WalkOptions,
+    )
 
 Rows = Tensor | dict[str, Tensor]  # on a typed graph, by node type
 Result = TypeVar("Result")
@@ -136,7 +146,7 @@ class RemoteStore:
         return self._blocks("blocks", seeds, fanouts, options, x, y)
 
     def sample_labor_blocks(
-        self, seeds: ArrayLike, fanouts: TypedFanouts, **options: "Unpack[LaborOptions]"
+        self, seeds: ArrayLike, fanouts: TypedFanouts, **options: "Unpack[Options]"
     ) -> list[Block] | list[HeteroBlock]:
         """What `labor_blocks` returns."""
         return self._blocks("labor_blocks", seeds, fanouts, options)[0]
@@ -146,6 +156,21 @@ class RemoteStore:
     ) -> list[Block] | list[HeteroBlock]:
         """What `pinsage_blocks` returns."""
         return self._blocks("pinsage_blocks", seeds, fanouts, options)[0]
+
+    def sample_subgraph_blocks(
+        self, seeds: ArrayLike, num_layers: int, **options: "Unpack[SubgraphOptions]"
+    ) -> list[Block] | list[HeteroBlock]:
+        """What `subgraph_blocks` returns."""
+        self.limits.check("max_layers", as_int(num_layers, "num_layers", 1), "layers")
+        return self._blocks("subgraph_blocks", seeds, [-1] * num_layers, options)[0]
+
+    def sample_subgraph(
+        self, seeds: ArrayLike, hops: int | None, **options: "Unpack[Options]"
+    ) -> Subgraph | HeteroSubgraph:
+        """What `khop_subgraph` returns, or with None for `hops`, `induced_subgraph`."""
+        reply = self._sample("subgraph", seeds, options, hops=None if hops is None else as_int(hops, "hops"))
+        subgraph: Subgraph | HeteroSubgraph = from_content(reply["subgraph"])
+        return subgraph
 
     def sample_random_walks(self, seeds: ArrayLike, length: int, **options: "Unpack[WalkOptions]") -> Walks:
         """What `random_walks` returns."""

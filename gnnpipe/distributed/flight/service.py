@@ -21,9 +21,19 @@ from gnnpipe.hetero import HeteroGraph
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.pairs import list_located, locate_pairs
 from gnnpipe.loading.adapter import adapt, label
-from gnnpipe.sampling import labor_blocks, pinsage_blocks, random_walks, sample_blocks, sample_neighbors
+from gnnpipe.sampling import (
+    induced_subgraph,
+    khop_subgraph,
+    labor_blocks,
+    pinsage_blocks,
+    random_walks,
+    sample_blocks,
+    sample_neighbors,
+    subgraph_blocks,
+)
 from gnnpipe.sampling.arguments import per_layer
 from gnnpipe.sampling.stores import as_names, named_data
+from gnnpipe.storage.objects import as_content
 from gnnpipe.tensors.bytes import dtype_name
 from gnnpipe.tensors.inputs import as_ids, as_int, check_range
 
@@ -37,6 +47,8 @@ class Service:
             "blocks": partial(self._blocks, sample_blocks),
             "labor_blocks": partial(self._blocks, labor_blocks),
             "pinsage_blocks": partial(self._blocks, pinsage_blocks),
+            "subgraph_blocks": partial(self._blocks, _subgraph_blocks),
+            "subgraph": self._subgraph,
             "neighbors": self._neighbors,
             "walks": self._walks,
             "node_data": self._node_data,
@@ -108,6 +120,12 @@ class Service:
         self.limits.check_reply(sum(map(len, seeds.values())) * (as_int(length, "length") + 1) * 9)
         return dict(random_walks(self.graph.given, self.graph.outward(seeds), length, **options)._asdict())
 
+    def _subgraph(self, seeds: Any, hops: Any, options: Message) -> Message:
+        del options["generator"]
+        extract = induced_subgraph if hops is None else partial(khop_subgraph, hops=hops)
+        subgraph = extract(self.graph.given, self.graph.outward(self._nodes(seeds, "seeds")), **options)
+        return {"subgraph": as_content(subgraph)}
+
     def _node_data(self, name: Any, ids: Any) -> Message:
         return self._fetched(_chosen(self.graph.ndata(), [name], "fetch_features"), self._nodes(ids, "nodes"))
 
@@ -153,6 +171,11 @@ class Service:
             for name, table in tables[key].items():
                 rows[name][key] = take_rows(table, part)
         return {name: self.graph.outward(parts) for name, parts in rows.items()}
+
+
+def _subgraph_blocks(graph: Any, seeds: Any, fanouts: list[int], **options: Any) -> Any:
+    """Its layers take every edge, so they are asked for, and estimated, as fanouts of -1."""
+    return subgraph_blocks(graph, seeds, len(fanouts), **options)
 
 
 def _chosen(homes: Tables, names: Any, what: str) -> Tables:
