@@ -51,6 +51,15 @@ class Simulated(torch.Tensor):
         result = func.decompose(*args, **(kwargs or {})) if _is_composite(func) else NotImplemented
         return run(func, *args, **(kwargs or {})) if result is NotImplemented else result
 
+    @property
+    def __class__(self):
+        return type(self)
+
+    @__class__.setter
+    def __class__(self, kind):
+        """A tensor that is given another class stays on this device."""
+        vars(object)["__class__"].__set__(self, type(kind.__name__, (kind, Simulated), {}))
+
     # torch does these without its dispatcher.
 
     def tolist(self):
@@ -246,7 +255,7 @@ def _copy(source, target, non_blocking=False):
 
 @functools.cache
 def install():
-    """Returns the library, which must stay alive."""
+    """Returns the libraries, which must stay alive."""
     _setup_privateuseone_for_python_backend("sim")
     torch.sim.get_amp_supported_dtype = lambda: [torch.float16, torch.bfloat16]
     torch.autograd.set_multithreading_enabled(False)
@@ -257,7 +266,10 @@ def install():
                 library.impl(
                     getattr(packet, overload), functools.partial(run, getattr(packet, overload)), "PrivateUse1"
                 )
+    autocast = torch.library.Library("_", "IMPL")
+    autocast.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    library.impl("_to_copy", functools.partial(run, aten._to_copy.default), "SparseCsrPrivateUse1")
     library.impl("_copy_from", _copy, "PrivateUse1")
     torch.tensor, torch.as_tensor = _through_host(torch.tensor), _through_host(torch.as_tensor)
     torch.Generator = AnyGenerator
-    return library
+    return library, autocast
