@@ -74,7 +74,9 @@ def encode(message: Message) -> list[Array]:
             parts.append(to_bytes(value))
             return {"__tensor__": [dtype_name(value.dtype), value.shape]}
         if isinstance(value, Topology):
-            return {"__Topology__": describe([value.indptr, value.indices, value.edge_ids, value.num_src])}
+            bound = max(value.num_src, value.num_edges)
+            rows = [Ids(ids, bound) if ids.dtype == torch.int64 else ids for ids in (value.indptr, value.indices)]
+            return {"__Topology__": describe([*rows, value.edge_ids, value.num_src])}
         if isinstance(value, (list, tuple)):
             items = [describe(item) for item in value]
             return {"__tuple__": items} if type(value) is tuple else items

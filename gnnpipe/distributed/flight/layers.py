@@ -14,7 +14,9 @@ _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Block, TemporalBlock,
 _PER_NODE = {"src_nodes": "dst_nodes", "src_seed": "dst_seed"}
 
 
-def pack_blocks(blocks: Sequence[Block | HeteroBlock], edata: Collection[str], most_nodes: int) -> Message:
+def pack_blocks(
+    blocks: Sequence[Block | HeteroBlock], edata: Collection[str], most_nodes: int, most_edges: int
+) -> Message:
     """With the edge data that `edata` names."""
 
     def chosen(data: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -31,7 +33,11 @@ def pack_blocks(blocks: Sequence[Block | HeteroBlock], edata: Collection[str], m
     layers = []
     for block in blocks:
         block._ungathered = chosen(block._ungathered)
+        if isinstance(block, Block) and block._ungathered:
+            block.edge_ids = block.edge_ids  # edge data is in sorted order, so the rows go sorted, and are sorted once
         state = block.__getstate__()
+        if "edge_ids" in state:
+            state["edge_ids"] = Ids(state["edge_ids"], most_edges)
         state = {key: value for key, value in state.items() if key not in (*_PER_NODE, *_PER_NODE.values())}
         layers.append([block.num_dst, state | {"_edata": chosen(state["_edata"])}])
     sources = {name: narrow(getattr(blocks[0], name)) for name in _PER_NODE if hasattr(blocks[0], name)}

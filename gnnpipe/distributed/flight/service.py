@@ -97,8 +97,9 @@ class Service:
         blocks = sample(fanouts)
         inputs = graph.inward(blocks[0].src_nodes)
         self.limits.check_reply(estimate.bytes_of(blocks) + bytes_of_rows(x, inputs) + bytes_of_rows(y, seeds))
-        most_nodes = max(count or 0 for count in (self.limits.max_seeds, *graph.num_nodes.values()))
-        reply = pack_blocks(blocks, {name for data in edata.values() for name in data}, most_nodes)
+        most_nodes, most_edges = (max(n or 0 for n in each.values()) for each in (graph.num_nodes, graph.num_edges))
+        names = {name for data in edata.values() for name in data}
+        reply = pack_blocks(blocks, names, max(most_nodes, self.limits.max_seeds), most_edges)
         return reply | {"x": self._rows(x, inputs), "y": self._rows(y, seeds)}
 
     def _neighbors(self, seeds: Any, fanout: Any, options: Message) -> Message:
