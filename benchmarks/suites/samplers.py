@@ -1,7 +1,14 @@
-"""LABOR, random walks, PinSAGE blocks and subgraphs, beside every peer that has them."""
+"""LABOR, random walks, PinSAGE blocks and subgraphs, beside every peer that has them.
 
+A sampler of blocks is timed up to blocks that `aggregate` can use.
+"""
+
+import itertools
+import pickle
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +16,10 @@ import torch
 from torch import Tensor
 
 from benchmarks import graphs
-from benchmarks.suite import OURS, Case, Contender, Figure, Job, Timing, Work, held
+from benchmarks.suite import OURS, Case, Contender, Figure, Group, Job, Timing, Work, held
 from benchmarks.suites._samplers import arrays, csc, dgl_graph, weights
+
+WEIGHTED_AND_SUBGRAPHS = Group("weighted walks and subgraphs of 1,024 seeds or more", 1.5)
 
 
 def _job(graph: str, seeds: int, dtype: str, call: Callable[[Tensor], Any], work: Callable[[Any], Work]) -> Job:
@@ -57,7 +66,7 @@ def our_labor(graph: str, seeds: int, fanouts: list[int], sampler: str = "labor_
     adj, sample = csc(graph), getattr(gnnpipe.sampling, sampler)
 
     def call(nodes: Tensor) -> Any:
-        return [(block.src_nodes, block.adj.col_indices().numel()) for block in sample(adj, nodes, fanouts)]
+        return [(block.src_nodes, block.in_any_order().num_edges) for block in sample(adj, nodes, fanouts)]
 
     return _job(graph, seeds, "int64", call, _layer_work)
 
@@ -152,7 +161,28 @@ def walks(graph: str, seeds: int, length: int, **kind: Any) -> Case:
         contenders.append(Contender("pyg-lib", pyg_lib_walks, "pyg"))
     note = ", ".join([f"{length} steps", *kind])
     params = {"graph": graph, "seeds": seeds, "length": length, **kind}
-    return _case("walks", note, contenders, params, tolerance=0.1 if "restart" in kind else 0)
+    group = WEIGHTED_AND_SUBGRAPHS if "prob" in kind else None
+    return _case("walks", note, contenders, params, tolerance=0.1 if "restart" in kind else 0, group=group)
+
+
+def our_node2vec(graph: str, seeds: int, length: int, p: float, q: float) -> Job:
+    from gnnpipe.sampling import random_walks
+
+    adj = csc(graph)
+    return _job(graph, seeds, "int64", lambda nodes: random_walks(adj, nodes, length, p=p, q=q).nodes, _walk_work)
+
+
+def dgl_node2vec(graph: str, seeds: int, length: int, p: float, q: float) -> Job:
+    import dgl
+
+    made = dgl_rows(graph)
+    return _job(graph, seeds, "int32", lambda at: dgl.sampling.node2vec_random_walk(made, at, p, q, length), _walk_work)
+
+
+def node2vec(graph: str, seeds: int, length: int, p: float, q: float) -> Case:
+    contenders = [_ours(our_node2vec), Contender("DGL", dgl_node2vec, "dgl")]  # pyg-lib takes no p or q but 1
+    params = {"graph": graph, "seeds": seeds, "length": length, "p": p, "q": q}
+    return _case("node2vec", f"{length} steps, p={p}, q={q}", contenders, params, tolerance=0)
 
 
 # PinSAGE
@@ -165,7 +195,7 @@ def our_pinsage(graph: str, seeds: int, fanouts: list[int], num_walks: int, leng
 
     def call(nodes: Tensor) -> Any:
         blocks = pinsage_blocks(adj, nodes, fanouts, num_walks, length, 0.5)
-        return [(block.src_nodes, block.adj.values().numel()) for block in blocks]
+        return [(block.src_nodes, block.in_any_order().num_edges) for block in blocks]
 
     return _job(graph, seeds, "int64", call, _layer_work)
 
@@ -276,7 +306,129 @@ def subgraph(graph: str, seeds: int, hops: int = 0) -> Case:
         if not hops:
             contenders.append(Contender("torch-sparse", torch_sparse_subgraph, "pyg"))
     params = {"graph": graph, "seeds": seeds, "hops": hops}
-    return _case(f"{hops}-hop subgraph" if hops else "induced subgraph", "", contenders, params, tolerance=0)
+    name, group = f"{hops}-hop subgraph" if hops else "induced subgraph", WEIGHTED_AND_SUBGRAPHS
+    return _case(name, "", contenders, params, tolerance=0, group=group if seeds >= 1024 else None)
+
+
+# Types. The graph's edges are two relations, from users to items and from items to users.
+
+ROUND = [("user", "buys", "item"), ("item", "sold_to", "user")]
+
+
+def our_typed(graph: str, seeds: int, task: str) -> Job:
+    import gnnpipe
+    from gnnpipe.sampling import induced_subgraph, khop_subgraph, pinsage_blocks, random_walks
+
+    made = gnnpipe.HeteroGraph(dict.fromkeys(ROUND, csc(graph)))
+
+    def pinsage(nodes: Tensor) -> Any:
+        layers = pinsage_blocks(made, {"item": nodes}, [10, 10], 20, 2, metapath=ROUND)
+        return [(layer.src_nodes["item"], layer["visits"].in_any_order().num_edges) for layer in layers]
+
+    def work(sub: Any) -> Work:
+        return {"nodes": sum(sub.num_nodes.values()), "edges": sum(sub.num_edges.values())}
+
+    calls: dict[str, Any] = {
+        "metapath walks": (lambda at: random_walks(made, {"item": at}, 20, metapath=ROUND).nodes, _walk_work),
+        "PinSAGE": (pinsage, _layer_work),
+        "induced subgraph": (lambda nodes: induced_subgraph(made, {"user": nodes, "item": nodes}), work),
+        "1-hop subgraph": (lambda nodes: khop_subgraph(made, {"item": nodes}, 1), work),
+    }
+    return _job(graph, seeds, "int64", *calls[task])
+
+
+def dgl_typed(graph: str, seeds: int, task: str) -> Job:
+    import dgl
+
+    dgl.utils.set_num_threads(torch.get_num_threads())
+    indptr, indices = arrays(graph, "int32")
+    counts = dict.fromkeys(["user", "item"], len(indptr) - 1)
+    made = dgl.heterograph(dict.fromkeys(ROUND, ("csr", (indptr, indices, indices[:0]))), counts)
+    sampler = dgl.sampling.PinSAGESampler(made, "item", "user", 2, 0.5, 20, 10)
+
+    def pinsage(nodes: Tensor) -> Any:
+        layers = []
+        for _ in range(2):
+            block = dgl.to_block(sampler(nodes), nodes)
+            nodes = block.srcdata[dgl.NID]
+            layers.append((nodes, block.num_edges()))
+        return layers
+
+    def work(sub: Any) -> Work:
+        return {"nodes": sub.num_nodes(), "edges": sub.num_edges()}
+
+    calls: dict[str, Any] = {
+        "metapath walks": (lambda at: dgl.sampling.random_walk(made, at, metapath=ROUND[::-1] * 10)[0], _walk_work),
+        "PinSAGE": (pinsage, _layer_work),
+        "induced subgraph": (lambda nodes: dgl.node_subgraph(made, {"user": nodes, "item": nodes}), work),
+        "1-hop subgraph": (lambda nodes: dgl.khop_out_subgraph(made, {"item": nodes}, 1)[0], work),
+    }
+    return _job(graph, seeds, "int32", *calls[task])
+
+
+def typed(task: str, graph: str, seeds: int) -> Case:
+    contenders, params = [_ours(our_typed), Contender("DGL", dgl_typed, "dgl")], {"graph": graph, "seeds": seeds}
+    return _case(task, "two types", contenders, params | {"task": task}, tolerance=0.25 if task == "PinSAGE" else 0)
+
+
+# A step of training on subgraphs: `seeds` walks of two steps, or as many nodes in eight random parts.
+
+
+def _parts(graph: str, seeds: int) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(0).permutation(len(arrays(graph, "int32")[0]) - 1) // (seeds // 8))
+
+
+def _steps(loader: Any, ids: Callable[[Any], tuple[Tensor, Tensor]]) -> Job:
+    steps = (step for _ in itertools.count() for step in loader)
+    return Job(lambda _: ids(next(steps)), _subgraph_work)
+
+
+def our_steps(graph: str, seeds: int, method: str) -> Job:
+    from gnnpipe.loading import SubgraphLoader
+
+    if method == "GraphSAINT":
+        loader = SubgraphLoader(csc(graph), draw="walks", batch_size=seeds, num_threads=0)
+    else:
+        loader = SubgraphLoader(csc(graph), parts=_parts(graph, seeds), batch_size=8, shuffle=True, num_threads=0)
+    return _steps(loader, lambda sub: (sub.node_ids, sub.edge_ids))
+
+
+def dgl_steps(graph: str, seeds: int, method: str) -> Job:
+    """Its SAINTSampler gives no norms."""
+    import dgl
+
+    made = dgl_rows(graph)
+    if method == "GraphSAINT":
+        sampler, batches = dgl.dataloading.SAINTSampler("walk", (seeds, 2)), [None]
+    else:
+        parts = _parts(graph, seeds)
+        batches = list(torch.randperm(int(parts.max()) + 1).split(8))
+        with tempfile.TemporaryDirectory() as folder:  # it takes parts only from its cache
+            cache = Path(folder, "parts.pkl")
+            cache.write_bytes(pickle.dumps((np.append(0, parts.bincount().cumsum(0)), parts.argsort().int())))
+            sampler = dgl.dataloading.ClusterGCNSampler(made, int(parts.max()) + 1, str(cache))
+
+    def ids(batch: Any) -> tuple[Tensor, Tensor]:
+        sub = sampler.sample(made, batch)
+        return sub.ndata[dgl.NID], sub.edata[dgl.EID]
+
+    return _steps(batches, ids)
+
+
+def pyg_steps(graph: str, seeds: int, method: str) -> Job:
+    from torch_geometric.data import Data
+    from torch_geometric.loader import GraphSAINTRandomWalkSampler
+
+    edges, count = edge_index(graph).flip(0), len(arrays(graph, "int64")[0]) - 1
+    loader = GraphSAINTRandomWalkSampler(Data(edge_index=edges, num_nodes=count), seeds, 2, 1000, 1, log=False)
+    return _steps(loader, lambda sub: (sub.node_norm, sub.edge_norm))
+
+
+def steps(method: str, graph: str, seeds: int) -> Case:
+    contenders = [_ours(our_steps), Contender("DGL", dgl_steps, "dgl")]
+    if method == "GraphSAINT":  # PyG's ClusterLoader takes no parts but those of METIS
+        contenders.append(Contender("PyG", pyg_steps, "pyg"))
+    return _case(f"{method} step", "", contenders, {"graph": graph, "seeds": seeds, "method": method}, tolerance=0.15)
 
 
 CASES = [
@@ -291,10 +443,16 @@ CASES = [
     walks("products", 10_000, 20, prob=True),
     walks("arxiv", 1024, 20, restart=0.2),
     walks("products", 100_000, 20, restart=0.2),
+    node2vec("arxiv", 1024, 20, 0.5, 2),
+    node2vec("products", 10_000, 20, 4, 0.5),
     pinsage("arxiv", 32, [3, 3], 10, 2),
     pinsage("products", 1024, [10, 10], 50, 3),
     subgraph("arxiv", 1024),
     subgraph("products", 100_000),
     subgraph("arxiv", 1, 2),
+    subgraph("arxiv", 1024, 1),
     subgraph("products", 32, 2),
+    *(typed(task, "arxiv", seeds) for task in ("metapath walks", "induced subgraph") for seeds in (1024, 30_000)),
+    *(typed(task, "arxiv", seeds) for task in ("PinSAGE", "1-hop subgraph") for seeds in (1024, 4096)),
+    *(steps(method, "arxiv", seeds) for method in ("Cluster-GCN", "GraphSAINT") for seeds in (1024, 16_384)),
 ]

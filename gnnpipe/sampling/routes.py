@@ -29,7 +29,7 @@ _DIRECTIONS = "'in' steps from a relation's destination to its source, and 'out'
 
 
 class OneRelation(Plain):
-    """A relation of a typed graph, for walks from `seeds` of `node_type`, which are checked."""
+    """A relation of a typed graph, for walks from `seeds` of `node_type`."""
 
     def __init__(self, graph: HeteroGraph, key: Relation, node_type: str, seeds: Tensor, options: Options) -> None:
         self.graph = edges = graph.relations[key]
@@ -95,7 +95,9 @@ class Route:
             relations = self._follow(graph, metapath, options.edge_dir)
             for key, ids in by_type(seeds, graph.num_nodes, "seeds").items():
                 self.given[key] = as_ids(ids, f"seeds[{key!r}]", graph.device, mask_of=graph.num_nodes[key]).long()
-                check_range(self.given[key], f"seeds[{key!r}]", graph.num_nodes[key], "nodes of that type")
+            self._counts = graph.num_nodes
+            if graph.device.type == "cpu" or len(self.given) > 1 or options.seed_time is not None:
+                self._check_seeds()
             if (start := self.types[0]) not in self.given:
                 raise ValueError(
                     f"with edge_dir={options.edge_dir!r}, metapath starts at {start!r}, but the seeds are of "
@@ -129,6 +131,10 @@ class Route:
                 )
         return relations
 
+    def _check_seeds(self) -> None:
+        for key, ids in self.given.items():
+            check_range(ids, f"seeds[{key!r}]", self._counts[key], "nodes of that type")
+
     def check_round(self, why: str) -> None:
         if self.types[:1] != self.types[-1:]:
             raise ValueError(
@@ -158,6 +164,7 @@ class Route:
             ranges.append((view.indptr.diff(), math.inf))
         extremes = [(*values.aminmax(), bound) for values, bound in ranges if len(values)]
         if extremes and not torch.stack([(low >= 0) & (high.double() < bound) for low, high, bound in extremes]).all():
+            self._check_seeds()
             raise ValueError("the seeds, prob or the graph hold a value out of range")
 
     def times_hold(self, taken: Taken) -> bool:
@@ -178,6 +185,8 @@ def _plan(graph: Plain, steps: int, factors: Sequence[float]) -> Leg:
     num_edges, top, rate = len(view.indices), 1.0, 1.0
     if not view.indices.is_cpu:
         running = None if weights is None else running_shares(view.indptr, weights, view.exclusion)
+        if running is None and (exclusion := view.exclusion) is not None:
+            running = exclusion.positions - torch.arange(len(exclusion.positions), device=view.indices.device)
         return Leg(view._replace(is_checked=True), weights, 0, top, running)
     # Hidden edges must not even decide how the random numbers are spent.
     if view.exclusion is not None or view.times is not None or num_edges == 0:

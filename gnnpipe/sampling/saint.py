@@ -22,9 +22,8 @@ class Saint:
         (src, dst), degree = graph.topology.edge_index(), graph.topology.indptr.diff().double()
         self._running = None
         start = torch.ones_like(degree)
-        if length == 0:  # by the squared norm of a column of the mean's matrix; a self loop gives every node a chance
-            start = (degree + 1).pow_(-2)
-            start = start.index_add(0, src, start[dst])
+        if length == 0:  # a node that sends no message needs a chance too, for its own loss
+            start = src.bincount(minlength=graph.num_nodes).clamp_min_(1).double()
             self._running = start.cumsum(0).div_(start.sum())[:-1]
         chances = [start / start.sum()]  # of one walk to be at each node, step by step
         for _ in range(length):

@@ -77,9 +77,7 @@ def test_the_norms_are_unbiased_over_every_possible_draw(device, monkeypatch, op
     loader = SubgraphLoader(graph, batch_size=2, **options)
     src, dst = graph.edge_index.tolist()
     sources = [[u for u, v in zip(src, dst, strict=True) if v == node] for node in range(7)]
-    masses = [
-        sum(1 / (len(sources[v]) + 1) ** 2 for v in range(7) for u in [v, *sources[v]] if u == n) for n in range(7)
-    ]
+    masses = [src.count(node) or 1 for node in range(7)]
     walks = {(node,): mass / sum(masses) if options["draw"] == "nodes" else 1 / 7 for node, mass in enumerate(masses)}
     for _ in range(DRAWS.index(options)):
         longer = {}

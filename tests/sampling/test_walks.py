@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe.sampling import pinsage_blocks, random_walks
+from tests.device.counting import Cost
 from tests.graphs import csr
 from tests.sampling_reference import edge_lists, evenly, fits, graph_with_degrees, star
 
@@ -257,3 +258,21 @@ def test_bad_options_are_named(sampler, options, error, message):
     size = {"length": 2} if sampler is random_walks else {"fanouts": [2]}
     with pytest.raises(error, match=message):
         sampler(star(3), [0], **size | options)
+
+
+@pytest.mark.parametrize("kind", ["prob", "exclude", "restart", "tensor", "metapath"])
+def test_off_the_cpu_a_step_takes_few_launches_and_no_wait(device, kind):
+    if device.type == "cpu":
+        pytest.skip("the CPU launches nothing; pass --device sim")
+    graph, seeds = graph_with_degrees(torch.randint(9, (300,)), device), torch.arange(300, device=device)
+    prob = torch.rand(graph.num_edges, device=device)
+    options = {"prob": {"prob": prob}, "exclude": {"exclude": seeds}, "restart": {"prob": prob, "restart_prob": 0.2}}
+    if kind == "metapath":
+        graph, seeds, options[kind] = gnnpipe.HeteroGraph({("a", "to", "a"): graph}), {"a": seeds}, {"metapath": ["to"]}
+    graph, costs = graph.adj if kind == "tensor" else graph, []
+    for length in (32, 64):
+        with Cost() as cost:
+            random_walks(graph, seeds, length, **options.get(kind, {}))
+        costs.append((cost.launches.total(), cost.waits.total()))
+    assert costs[1][0] - costs[0][0] <= 15 * 32
+    assert costs[0][1] == costs[1][1] <= 2

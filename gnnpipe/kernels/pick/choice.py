@@ -71,8 +71,9 @@ def running_shares(indptr: Tensor, prob: Weights, exclusion: Exclusion | None) -
     """[num_edges + 1] int64: the running sum, by position, of each weight as a share of the greatest in its row."""
     edge_ids, total = prob.edge_ids, prob.prob.size(0)
     weights = (prob.prob if edge_ids is None else prob.prob.index_select(0, edge_ids)).to(torch.float64, copy=True)
-    if exclusion is not None:
-        weights.index_fill_(0, exclusion.positions.long(), 0)
+    if exclusion is not None:  # its positions may go on past the last edge
+        weights = torch.constant_pad_nd(weights, [0, 1]).index_fill_(0, exclusion.positions.clamp_max(total).long(), 0)
+        weights = weights[:total]
     rows = row_of_entries(indptr, total)
     top = weights.new_zeros([indptr.size(0)]).scatter_reduce_(0, rows, weights, "amax")
     unit = float(1 << min(62 - bit_length(total), 40))

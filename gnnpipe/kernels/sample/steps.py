@@ -22,7 +22,7 @@ class Leg(NamedTuple):
     weights: Weights | None
     tries: int  # edges to propose before a row is read in full
     top: float  # with tries, no weight is greater
-    running: Tensor | None  # off the CPU, the `running_shares` of the weights
+    running: Tensor | None  # off the CPU: the weights' `running_shares`, or how many others precede each excluded edge
 
 
 # For node2vec: the node that each walker came from; whether it came by an edge; and the factors for a step back there,
@@ -46,17 +46,15 @@ def step_by_rank(leg: Leg, here: Tensor, groups: Tensor | None, draw: Tensor, we
     else:
         start, degree = find_ranges(view, here, groups)
         bounds = torch.stack([start, start + degree], 1)
-    if running is not None:
+    if running is not None and leg.weights is not None:
         bounds = running.index_select(0, bounds.view(-1)).view(-1, 2)
     elif exclusion is not None:
         bounds = bounds - torch.searchsorted(exclusion.positions, bounds)
     size = bounds[:, 1] - bounds[:, 0]
     rank = draw.mul_(size).long().add_(bounds[:, 0])
     if running is not None:
-        rank = torch.searchsorted(running[1:], rank, right=True)
-    elif exclusion is not None:
-        others_before = exclusion.positions - torch.arange(exclusion.positions.size(0), device=here.device)
-        rank.add_(torch.searchsorted(others_before, rank, right=True))
+        passed = torch.searchsorted(running, rank, right=True)
+        rank = rank.add_(passed) if leg.weights is None else passed.sub_(1)
     return rank.mul_(went.copy_(size))
 
 
