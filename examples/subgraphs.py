@@ -38,7 +38,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a Planetoid .npz file or an OGB node folder; by default, a generated graph")
     parser.add_argument("--sampler", choices=["clusters", "nodes", "edges", "walks"], default="walks")
-    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     torch.manual_seed(args.seed)
