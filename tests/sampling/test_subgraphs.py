@@ -90,6 +90,16 @@ def test_large_subgraphs(device, seeds, hops):
     check_subgraph(induced_subgraph(graph, sub.node_ids.flip(0)), graph, sub.node_ids.flip(0).tolist())
 
 
+@pytest.mark.parametrize("bad", [-1, 900])
+def test_long_rows_beside_empty_ones_and_with_a_bad_entry(bad):
+    graph = graph_with_degrees(torch.tensor([0, 16, 0, 0, 333, 17] * 150))
+    nodes = list(range(899, 100, -1))
+    check_subgraph(induced_subgraph(graph, nodes), graph, nodes)
+    indices = graph.topology.indices.tolist()
+    with pytest.raises(IndexError, match=rf"indices\[{len(indices) - 1}\] is {bad}"):
+        induced_subgraph(csr(graph.topology.indptr.tolist(), [*indices[:-1], bad], (900, 900)), nodes)
+
+
 def test_a_long_two_way_path_is_searched_to_its_end():
     left = torch.arange(299)
     path = gnnpipe.Graph.from_edges(torch.cat([left, left + 1]), torch.cat([left + 1, left]), 10**6)

@@ -86,7 +86,7 @@ def test_every_step_is_an_allowed_edge_a_restart_or_a_wait(device, edges, length
         ),
     ],
 )
-@pytest.mark.parametrize(("seeds", "calls"), [(20_000, 1), (400, 50)])
+@pytest.mark.parametrize(("seeds", "calls"), [(20_000, 1), (500, 40)])
 def test_whole_walks_have_the_right_chances(device, options, biased, seeds, calls):
     graph, expected = maze(device), chances_of_walks(3, **options)
     drawn = [walk for _ in range(calls) for walk in outcomes(random_walks(graph, [0] * seeds, 3, **options))]

@@ -10,7 +10,8 @@ from gnnpipe.kernels.pick.draws import uniforms
 from gnnpipe.kernels.pick.rules import Rule, every_edge, pick_by_rule
 from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.rows.numbering import number_nodes
-from gnnpipe.kernels.rows.ragged import count_below, row_of_entries
+from gnnpipe.kernels.rows.ragged import concatenate_ranges, count_below, ramps, row_of_entries, row_slices
+from gnnpipe.kernels.rows.tiles import slot_numbers
 from gnnpipe.kernels.sample.ranges import find_ranges
 from gnnpipe.kernels.sample.view import View, gather_neighbors
 
@@ -67,8 +68,10 @@ def step_by_rejection(leg: Leg, here: Tensor, bias: Bias | None, generator: Gene
     start.mul_(went.copy_(degree))
     positions = propose(leg, start, degree, leg.tries, bias, generator)
     waiting = (positions < 0).logical_and_(went).nonzero().view(-1)
-    for tries in [4 * leg.tries, 16 * leg.tries]:
-        if bias is not None and waiting.size(0) > 0:  # two rows for each walker are dearer than more tries
+    for _ in range(3):
+        # The fewer are left, the more tries they get. Under a bias each would have two rows to read.
+        tries = min((4096 + here.size(0) * leg.tries // 2) // max(waiting.size(0), 1), 1024)
+        if waiting.size(0) > 0 and tries >= (2 * leg.tries if bias is None else 1):
             first, count = start.index_select(0, waiting), degree.index_select(0, waiting)
             found = propose(leg, first, count, tries, bias_of(bias, waiting), generator)
             positions.scatter_(0, waiting, found)
@@ -107,18 +110,28 @@ def propose(
 
 
 def clears_bias(view: View, bar: Tensor, found: Tensor, bias: Bias) -> Tensor:
-    """[tries, m]: whether the factor of each step to `found` is above its `bar`. Rows are sorted."""
+    """[tries, m]: whether the factor of each step to `found` is above its `bar`; right from the last True on."""
     before, has_before, factors = bias
     factor = torch.where(found == before, bar.new_full([1], factors[0]), bar.new_full([1], factors[2]))
     if factors[1] != factors[2]:  # look for an edge only where it would change the outcome
         matters = (bar < factors[1]).bitwise_xor_(bar < factors[2]).logical_and_(found != before)
+        sure = ((bar < factor).logical_and_(~matters) * slot_numbers(bar.size(0), found)).amax(0)
+        matters.logical_and_(slot_numbers(bar.size(0), found) >= sure)  # only the last success counts
         unsure = matters.view(-1).nonzero().view(-1)
-        start, degree = find_ranges(view, before.repeat(bar.size(0)).index_select(0, unsure), None)
-        wanted = found.view(-1).index_select(0, unsure)
-        place = count_below(view.indices, start, degree.sub_(1).clamp_min_(0), wanted).add_(start)
-        place.clamp_max_(view.indices.size(0) - 1)
-        factor.view(-1).index_fill_(0, unsure.masked_select(view.indices.index_select(0, place) == wanted), factors[1])
+        rows, wanted = before.repeat(bar.size(0)).index_select(0, unsure), found.view(-1).index_select(0, unsure)
+        factor.view(-1).index_fill_(0, unsure.index_select(0, rows_that_hold(view, rows, wanted)), factors[1])
     return bar < factor.masked_fill_(~has_before, 1.0)
+
+
+def rows_that_hold(view: View, rows: Tensor, wanted: Tensor) -> Tensor:
+    """Each `i` for which the sorted row `rows[i]` has an edge from `wanted[i]`."""
+    start, degree = row_slices(view.indptr, rows)
+    if int(degree.sum()) < 32768:  # reading them whole takes fewer calls than a search
+        indptr, positions = concatenate_ranges(start, degree)
+        hits = view.indices.index_select(0, positions).eq_(ramps(wanted, 0, indptr, positions.size(0))).nonzero()
+        return torch.searchsorted(indptr[1:], hits.view(-1), right=True)
+    place = count_below(view.indices, start, (degree - 1).clamp_min_(0), wanted).add_(start)
+    return (view.indices.index_select(0, place.mul_(degree.sign())) == wanted).nonzero().view(-1)
 
 
 def step_by_rows(

@@ -5,10 +5,21 @@ from torch import Generator, Tensor
 
 from gnnpipe.kernels.pick.rules import Rule, every_edge
 from gnnpipe.kernels.rows.numbering import last_places, number_nodes, write_last
-from gnnpipe.kernels.rows.ragged import bit_length, check_ids, counting, ids_at, narrowest
+from gnnpipe.kernels.rows.ragged import (
+    bit_length,
+    check_ids,
+    concatenate_ranges,
+    counting,
+    ids_at,
+    narrowest,
+    pointers,
+    ramps,
+    value_range,
+)
 from gnnpipe.kernels.rows.sorting import sort_rows
+from gnnpipe.kernels.rows.windows import window_masks, windows_at
 from gnnpipe.kernels.sample.layers import Found, Layer, Run, join_runs, plan_runs, take_run
-from gnnpipe.kernels.sample.ranges import find_rows
+from gnnpipe.kernels.sample.ranges import find_ranges, find_rows
 from gnnpipe.kernels.sample.view import Frontier, View, count_ids, frontier_of
 
 
@@ -59,7 +70,10 @@ def by_type(view: View, ids: Tensor) -> tuple[Frontier, Tensor | None]:
     frontier, types = frontier_of(view, ids, [ids.size(0)]), view.types
     if types is None:
         return frontier, None
-    kinds, order = torch.searchsorted(types.node_ptr[1:], frontier[1], right=True).sort(stable=True)
+    kinds = torch.searchsorted(types.node_ptr[1:], frontier[1], out_int32=True, right=True)
+    order = torch.arange(ids.size(0), device=ids.device)
+    if value_range(kinds.diff())[0] < 0:
+        order = kinds.argsort(stable=True)
     sizes: list[int] = torch.bincount(kinds, minlength=types.node_ptr.size(0) - 1).tolist()
     return frontier_of(view, ids.index_select(0, order), sizes), order
 
@@ -116,8 +130,30 @@ def slots(view: View, ids: Tensor, marks: Tensor) -> Tensor:
 
 def take_marked(view: View, run: Run, marks: Tensor) -> Found:
     """The edges whose sources are marked. Where ids share slots, a few outsiders pass too."""
-    taken = take_run(view, run, every_edge(), None)
+    rows, is_exact = run[0], marks.size(0) == count_ids(view)
+    if rows.is_cpu and is_exact and run[1] is None and view.exclusion is None:
+        start, degree = find_ranges(view, rows, None)
+        if int(degree.sum()) > 16384 + 24 * rows.size(0):
+            return take_by_windows(view, start, degree, marks)
+        indptr, positions = concatenate_ranges(start, degree)
+        taken = (indptr, positions, view.indices.index_select(0, positions), degree)  # the next gather checks them
+    else:
+        taken = take_run(view, run, every_edge(), None)
     return keep_edges(taken, marks.index_select(0, slots(view, taken[2], marks)))
+
+
+def take_by_windows(view: View, start: Tensor, degree: Tensor, marks: Tensor) -> Found:
+    """Long rows are copied 16 entries at a time, and only the edges that are kept get a position."""
+    window_ptr = pointers((degree + 15).bitwise_right_shift_(4))
+    total = int(window_ptr[-1])
+    first, rest = ramps(start, 16, window_ptr, total), ramps(degree, -16, window_ptr, total)
+    found = windows_at(view.indices, first, 16).view(-1)
+    is_kept = marks.index_select(0, found).logical_and_(window_masks(rest.clamp_max_(16), 16, 1, 0, marks).view(-1))
+    kept = is_kept.nonzero().view(-1)
+    window = kept >> 4
+    positions = first.index_select(0, window).add_(kept & 15)
+    indptr = pointers(torch.bincount(window, minlength=total)).index_select(0, window_ptr)
+    return indptr, positions, found.index_select(0, kept), degree
 
 
 def take_inside(ids: Tensor, marks: Tensor, view: View, run: Run, rule: Rule, generator: Generator | None) -> Found:
