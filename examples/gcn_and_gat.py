@@ -49,6 +49,21 @@ class Model(nn.Module):
         return h
 
 
+def fit(model, graph, seeds, epochs, sums):
+    batch_size = min(1024, len(seeds) // 2 + 1)
+    loader = gnnpipe.NodeLoader(graph, seeds, [5, 5], x="x", y="y", batch_size=batch_size, shuffle=True)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=2 / len(seeds))
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
+    for _ in trange(epochs, desc="epochs"):
+        for mb in loader:
+            # In a sum, five neighbours must stand for all. Attention averages, and needs no scaling.
+            blocks = [debias(block, graph) for block in mb.blocks] if sums else mb.blocks
+            optimizer.zero_grad()
+            F.cross_entropy(model(blocks, mb.x), mb.y).backward()
+            optimizer.step()
+        schedule.step()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=["gcn", "gat"])
@@ -60,23 +75,8 @@ def main():
 
     graph, (train, valid, test) = read_graph(args.data)
     graph = (gcn_norm if args.model == "gcn" else add_self_loops)(merge_parallel_edges(graph))
-    batch_size = min(1024, len(train) // 2 + 1)
-    loader = gnnpipe.NodeLoader(graph, train, [5, 5], x="x", y="y", batch_size=batch_size, shuffle=True)
     model = Model(args.model, graph.ndata["x"].shape[1], int(graph.ndata["y"].max()) + 1)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=2 / len(train))
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, args.epochs)
-
-    for _ in (progress := trange(args.epochs, desc="epochs")):
-        for mb in loader:
-            # A GCN sums, so five neighbours must stand for all. Attention averages, and needs no scaling.
-            blocks = [debias(block, graph) for block in mb.blocks] if args.model == "gcn" else mb.blocks
-            loss = F.cross_entropy(model(blocks, mb.x), mb.y)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-        schedule.step()
-        progress.set_postfix(loss=f"{loss.item():.3f}")
-
+    fit(model, graph, train, args.epochs, sums=args.model == "gcn")
     print("validation accuracy {:.4f}, test accuracy {:.4f}".format(*accuracies(model, graph, valid, test)))
 
 

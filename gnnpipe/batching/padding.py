@@ -1,6 +1,7 @@
 """Gives a batch shapes that do not depend on its graphs."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -99,7 +100,7 @@ def _room(wanted: int, what: str, count: int, needs_one: bool) -> int:
 
 def _padded_data(
     data: Mapping[str, Column], name: str, rows: int, room: int, device: torch.device
-) -> dict[str, Column]:
+) -> dict[str, Any]:
     is_real = data["is_real"] if "is_real" in data else torch.ones(rows, dtype=torch.bool, device=device)
     if getattr(is_real, "dtype", None) != torch.bool:
         raise ValueError(f"{name}['is_real'] is where pad keeps its mask, but holds other data; rename those")
