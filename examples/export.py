@@ -78,6 +78,7 @@ def save(model, route, folder):
         path = folder / "model.pt2"
         any_number = {"seeds": {0: torch.export.Dim("seeds")}}
         program = torch.export.export(model, (torch.arange(8),), dynamic_shapes=any_number, strict=False)
+        program.graph.eliminate_dead_code()  # such as the fields of blocks that the model never reads
         torch.export.save(program, path)
     return path
 

@@ -1,20 +1,39 @@
-"""Tells a film's genre from its people and keywords: python examples/heterogeneous.py [--data movie_metadata.csv.gz]"""
+"""Tells a film's genre from its people and keywords, then serves the saved model without gnnpipe.
+
+python examples/heterogeneous.py [--data movie_metadata.csv.gz]
+"""
 
 import argparse
 import csv
 import gzip
 import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 from tqdm import trange
 
 import gnnpipe
+from gnnpipe.scripting import HeteroLayer
 from gnnpipe.transforms import relabel
 
 GENRES = ["Action", "Comedy", "Drama"]
 TYPES = ["director", "actor", "keyword"]
+
+# All that a server needs. The first line makes any import of gnnpipe fail.
+SERVER = """
+import sys; sys.modules["gnnpipe"] = None
+import torch
+
+path, *films = sys.argv[1:]
+model = torch.export.load(path).module() if path.endswith(".pt2") else torch.jit.load(path)
+with torch.no_grad():
+    print(*model(torch.tensor([int(film) for film in films])).argmax(1).tolist())
+"""
 
 
 def read_films(path):
@@ -61,15 +80,45 @@ class Model(nn.Module):
         self.readers = nn.ModuleDict({kind: nn.Sequential(nn.Linear(len(GENRES), hidden), nn.ReLU()) for kind in TYPES})
         self.head = nn.Linear(len(TYPES) * hidden, len(GENRES))
 
-    def forward(self, mb):
-        first, last = mb.blocks
-        known = mb.x["film"].clone()
-        known[: len(mb.seeds["film"])] = 0  # the seeds come first, and must not see their own genres
+    def forward(self, blocks: list[HeteroLayer], x: Tensor) -> Tensor:
+        first, last = blocks
+        # The seeds come first, and must not see their own genres.
+        known = x.index_fill(0, torch.arange(last.num_dst["film"]), 0)
         states = []
-        for kind in TYPES:
+        for kind, reader in self.readers.items():
             counts = gnnpipe.aggregate(first[f"has_{kind}"], known, "sum")
-            states.append(gnnpipe.aggregate(last[f"{kind}_of"], self.readers[kind](counts.log1p()), "mean"))
+            states.append(gnnpipe.aggregate(last[f"{kind}_of"], reader(counts.log1p()), "mean"))
         return self.head(torch.cat(states, 1))
+
+
+class Service(nn.Module):
+    """Film ids in, genre scores out. It holds the graph, the known genres and the weights."""
+
+    def __init__(self, graph, known, model):
+        super().__init__()
+        self.sampler, self.model = gnnpipe.NeighborSampler(graph, [-1, -1]), model
+        self.register_buffer("known", known)
+
+    def forward(self, films: Tensor) -> Tensor:
+        blocks = self.sampler({"film": films})
+        return self.model(blocks, self.known[blocks[0].src_nodes["film"]])
+
+
+def save(service, folder):
+    if torch.__version__ < "2.7":
+        torch.jit.save(torch.jit.script(service), folder / "films.pt")
+        return folder / "films.pt"
+    any_number = {"films": {0: torch.export.Dim("films")}}
+    program = torch.export.export(service, (torch.arange(8),), dynamic_shapes=any_number, strict=False)
+    program.graph.eliminate_dead_code()
+    torch.export.save(program, folder / "films.pt2")
+    return folder / "films.pt2"
+
+
+def serve(path, films):
+    command = [sys.executable, "-c", SERVER, str(path), *map(str, films.tolist())]
+    answer = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return torch.tensor([int(label) for label in answer.split()])
 
 
 def main():
@@ -86,26 +135,23 @@ def main():
     test, train = torch.randperm(len(films)).tensor_split([len(films) // 4])
     known = F.one_hot(genre, len(GENRES)).float().index_fill_(0, test, 0)
 
-    def loader(seeds, fanouts, **options):
-        data = {"x": {"film": known}, "y": {"film": genre}}
-        return gnnpipe.NodeLoader(graph, {"film": seeds}, fanouts, **data, batch_size=128, **options)
-
-    model, batches = Model(), loader(train, [30, 5], shuffle=True)
+    data = {"x": {"film": known}, "y": {"film": genre}}
+    model, batches = Model(), gnnpipe.NodeLoader(graph, {"film": train}, [30, 5], **data, batch_size=128, shuffle=True)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for _ in (progress := trange(args.epochs, desc="epochs")):
         for mb in batches:
-            loss = F.cross_entropy(model(mb), mb.y["film"])
+            loss = F.cross_entropy(model(mb.blocks, mb.x["film"]), mb.y["film"])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
         progress.set_postfix(loss=f"{loss.item():.3f}")
 
-    with torch.no_grad():
-        correct = torch.cat([model(mb).argmax(1) == mb.y["film"] for mb in loader(test, [-1, -1])])
+    with tempfile.TemporaryDirectory() as folder:
+        correct = serve(save(Service(graph, known, model.eval()), Path(folder)), test) == genre[test]
     # The baseline: the genre that the director has made most of, or else the commonest of all.
     votes = graph["director_of"].adj @ (graph["has_director"].adj @ known) + known.mean(0)
     print(f"accuracy of the director's usual genre {(votes.argmax(1) == genre)[test].float().mean():.4f}")
-    print(f"test accuracy {correct.float().mean():.4f}")
+    print(f"test accuracy, served without gnnpipe, {correct.float().mean():.4f}")
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.reduction import transpose_rows
 from gnnpipe.record import Record, structure
 from gnnpipe.sparse import copy_csr, has_entries, make_csr, split_sparse, unit_weights
+from gnnpipe.tensors.checks import check_sides, stands_for_ones
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_tensor, check_rows, gatherable
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.topology import Topology
@@ -131,14 +132,8 @@ def as_adjacency(graph: object, name: str) -> Adjacency:
     if isinstance(graph, Adjacency):
         return graph
     topology, values = split_sparse(graph, name)
-    is_one_number = values.stride(0) == 0 or values.shape[0] == 0
-    is_unweighted = is_one_number and not values.requires_grad and values.dtype == torch.get_default_dtype()
-    return Adjacency(topology, None if is_unweighted and values[:1].tolist() in ([], [1]) else gatherable(values, name))
+    return Adjacency(topology, None if stands_for_ones(values) else gatherable(values, name))
 
 
 def check_square(topology: Topology, name: str) -> None:
-    if topology.num_src != topology.num_dst:
-        raise ValueError(
-            f"{name} must be square, but has {topology.num_src} sources and {topology.num_dst} destinations; "
-            "use a HeteroGraph for two kinds of node"
-        )
+    check_sides(topology.num_src, topology.num_dst, name)

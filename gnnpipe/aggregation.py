@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
-from gnnpipe.block import Block
 from gnnpipe.kernels.compiler import scripted_as
 from gnnpipe.kernels.rows.reduction import as_table, dot_pairs, from_table, max_rows, reduce_rows, sum_rows
 from gnnpipe.sparse import make_csr
+from gnnpipe.tensors.checks import check_floats, check_real, checked_head_weights
 from gnnpipe.tensors.inputs import as_tensor, check_rows
 from gnnpipe.topology import Topology
 
@@ -46,13 +46,15 @@ def aggregate(graph: AnyEdges, x: Tensor, reduce: Reduce = "sum", weight: Tensor
     [6.0, 0.0]
     """
     check_reduce(reduce)
-    edges = graph.in_any_order() if weight is None and isinstance(graph, Block) else as_edges(graph)
+    edges = graph.in_any_order() if weight is None and hasattr(graph, "in_any_order") else as_edges(graph)
     x = as_float_rows(x, "x", edges.num_src, "source nodes", edges.device)
-    weight = edges.edge_weight if weight is None else _as_head_weights(weight, edges, x)
+    if weight is None:
+        weight = edges.edge_weight
+    else:
+        weight = checked_head_weights(as_tensor(weight, "weight", edges.device), edges.num_edges, x)
     topology = edges.topology
     if weight is not None:
-        if weight.dtype.is_complex:
-            raise TypeError(f"the weights must be real, not {weight.dtype}; aggregate their two parts in turn")
+        check_real(weight, "the weights")
         weight = topology.by_position(weight)
     if torch.compiler.is_compiling():
         if weight is not None and weight.requires_grad and not x.requires_grad:  # which embedding_bag cannot take
@@ -73,25 +75,8 @@ def check_reduce(reduce: str) -> None:
 def as_float_rows(data: Tensor, name: str, rows: int, what: str, device: torch.device) -> Tensor:
     data = as_tensor(data, name, device)
     check_rows(data, name, rows, what)
-    if not data.is_floating_point():
-        raise TypeError(f"{name} must hold floating-point numbers, not {data.dtype}; convert it with .float()")
+    check_floats(data, name)
     return data
-
-
-def _as_head_weights(weight: Tensor, edges: Adjacency, x: Tensor) -> Tensor:
-    """[num_edges], or [num_edges, heads] with two heads or more."""
-    weight = as_tensor(weight, "weight", edges.device)
-    check_rows(weight, "weight", edges.num_edges, "edges")
-    while weight.dim() > 1 and weight.shape[-1] == 1:
-        weight = weight.squeeze(-1)
-    if weight.shape[1:] != x.shape[1 : weight.dim()]:
-        raise ValueError(
-            f"weight has rows of shape {list(weight.shape[1:])}, which must be the first dimensions of the rows of x, "
-            f"{list(x.shape[1:])}; view x as [num_src, heads, width] for a weight of [num_edges, heads]"
-        )
-    if weight.dim() == 1:
-        return weight
-    return weight.flatten(1) if 0 not in weight.shape[1:] else weight.flatten(1).sum(1)
 
 
 def as_edges(graph: AnyEdges) -> Adjacency:

@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 
 from gnnpipe.kernels.rows.pairs import locate_pairs
-from gnnpipe.tensors.inputs import INDEX_DTYPES
+from gnnpipe.tensors.checks import compressed_parts
 from gnnpipe.topology import Topology
 
 _silencing = threading.Lock()
 # Attributes, in-place operations and autograd's own calls, which must see the very tensor.
 _ABOUT_THE_TENSOR = re.compile(r"^__(get|set|i[a-z]+)__$|[^_]_$|grad|backward|hook")
+_PRODUCTS: dict[str, Callable[..., Tensor]] = {"addmm": torch.addmm, "_sparse_addmm": torch.addmm}
+_PRODUCTS |= dict.fromkeys(["matmul", "__matmul__", "mm", "spmm", "_sparse_mm", "mv"], torch.matmul)
+_PRODUCTS["__rmatmul__"] = lambda right, left: left @ right
 
 
 class ForeignSparse(Protocol):
@@ -29,29 +32,10 @@ def split_sparse(adj: object, name: str) -> tuple[Topology, Tensor]:
     """A CSR or CSC tensor as its topology and its values, with no copy and no pass over the entries."""
     if not isinstance(adj, Tensor):
         return split_sparse(_foreign_to_native(adj, name), name)
-    layout = adj.layout
-    if layout != torch.sparse_csr and layout != torch.sparse_csc:
-        raise TypeError(
-            f"{name} must be a sparse CSR or CSC tensor, not {layout}; call .to_sparse_csr() on a [dst, src] "
-            "matrix, .to_sparse_csc() on a [src, dst] one, or use Graph.from_edges for an edge list"
-        )
-    if adj.dim() != 2:
-        raise ValueError(f"{name} must be a matrix with one value per edge, but has shape {list(adj.shape)}")
-    if layout == torch.sparse_csr:
-        indptr, indices, (num_dst, num_src) = adj.crow_indices(), adj.col_indices(), adj.shape
-    else:
-        indptr, indices, (num_src, num_dst) = adj.ccol_indices(), adj.row_indices(), adj.shape
-    values = adj.values()
+    indptr, indices, values, num_src = compressed_parts(adj, name)
     if values.requires_grad:
         # Gradients that meet in a sparse tensor add up across parallel edges, so go past one that we made.
         values = getattr(adj.grad_fn, "csr_values", values)
-    if indptr.dtype not in INDEX_DTYPES or indices.dtype != indptr.dtype:
-        raise TypeError(f"{name}'s index arrays must both be int32 or int64, not {indptr.dtype} and {indices.dtype}")
-    if indptr.shape != (num_dst + 1,) or indices.shape != values.shape:
-        raise ValueError(
-            f"{name} has broken pointers or values: {num_dst} destinations need {num_dst + 1} pointers and a value "
-            f"per index, but it has {indptr.numel()} pointers, {indices.numel()} indices and {values.numel()} values"
-        )
     return Topology(indptr, indices, None, num_src), values
 
 
@@ -112,7 +96,15 @@ def make_csr(topology: Topology, values: Tensor | None) -> Tensor:
         return result
     size = (topology.num_dst, topology.num_src, *values.shape[1:])
     indptr, indices = topology.indptr, topology.indices
-    return torch.sparse_csr_tensor(indptr, indices, values, size, device=values.device, check_invariants=False)
+    result = torch.sparse_csr_tensor(indptr, indices, values, size, device=values.device, check_invariants=False)
+    if not values.is_cpu and _is_crowded(result):
+        result.__class__ = _ParallelCsr
+    return result
+
+
+def _is_crowded(csr: Tensor) -> bool:
+    """Whether cuSPARSE would refuse it for having more entries than cells, as `replace=True` can make it."""
+    return csr.dim() == 2 and csr.values().shape[0] > csr.shape.numel()
 
 
 def copy_csr(topology: Topology, values: Tensor | None) -> Tensor:
@@ -125,15 +117,26 @@ class _ParallelCsr(Tensor):
     """A tensor with trained values and repeated entries, which enters each operation by a node of its own.
 
     Where a sparse and a dense gradient meet in one node, autograd counts the sparse one once for every repeat.
+    A crowded tensor is one too, trained or not, and enters products as the dense matrix, which is smaller.
     """
 
     @classmethod
     def __torch_function__(cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
+        is_sum = name in _PRODUCTS and not any(isinstance(each, str) for each in (*args, *(kwargs or {}).values()))
+        if is_sum and any(isinstance(each, _ParallelCsr) and _is_crowded(each) for each in args):
+            return _PRODUCTS[name](*map(_dense, args), **(kwargs or {}))
         if not _ABOUT_THE_TENSOR.search(name) and torch.is_grad_enabled():
             args = [_apart(each) for each in args]
             kwargs = {key: _apart(each) for key, each in (kwargs or {}).items()}
         return Tensor.__torch_function__(func, (), args, kwargs)  # type: ignore[no-untyped-call]
+
+
+def _dense(value: Any) -> Any:
+    if not isinstance(value, _ParallelCsr):
+        return value
+    rows, values = split_sparse(value, "adj")
+    return values.new_zeros(value.shape).index_put((rows.rows(), rows.indices.long()), values, accumulate=True)
 
 
 def _apart(value: Any) -> Any:

@@ -9,6 +9,7 @@ from torch import Tensor
 from gnnpipe.kernels.rows.edges import compress_edges, in_order
 from gnnpipe.kernels.rows.pairs import edges_between, locate_pairs
 from gnnpipe.kernels.rows.ragged import ids_at, pointers, row_of_entries
+from gnnpipe.tensors.checks import check_pointers
 from gnnpipe.tensors.inputs import check_range
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.memory import large_empty
@@ -55,19 +56,7 @@ class Topology:
     def validated(self, name: str) -> "Topology":
         """Checks all of it, and returns it with sorted rows. For topologies that wrap a user's tensor."""
         indptr, indices = self.indptr, self.indices
-        first, last = int(indptr[0]), int(indptr[-1])
-        if first != 0 or last != self.num_edges:
-            raise ValueError(
-                f"{name} has broken pointers: they must run from 0 to its {self.num_edges} entries, "
-                f"but run from {first} to {last}"
-            )
-        falls = (indptr[1:] < indptr[:-1]).nonzero()
-        if len(falls):
-            row = int(falls[0])
-            raise ValueError(
-                f"{name} has broken pointers: they must never fall, but pointer {row} is "
-                f"{int(indptr[row])} and the next is {int(indptr[row + 1])}"
-            )
+        check_pointers(indptr, self.num_edges, name)
         check_range(indices, f"{name}'s indices", self.num_src)
         may_follow = torch.ones(self.num_edges + 1, dtype=torch.bool, device=indices.device)
         torch.ge(indices[1:], indices[:-1], out=may_follow[1:-1])

@@ -30,7 +30,9 @@ def scripted(task: Task) -> Job:
 def exported(task: Task) -> Job:
     def convert(module: Any) -> Any:
         any_number = [{0: torch.export.Dim("seeds")}]
-        return torch.export.export(module, (torch.arange(8),), dynamic_shapes=any_number, strict=False).module()
+        program = torch.export.export(module, (torch.arange(8),), dynamic_shapes=any_number, strict=False)
+        program.graph.eliminate_dead_code()
+        return program.module()
 
     return _job(task, convert, lambda block: (block["indices"], block["src_nodes"], block["edge_ids"]))
 

@@ -11,6 +11,7 @@ from torch import Generator, Tensor
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
 from gnnpipe.hetero.names import Relation
 from gnnpipe.tensors.cache import IndexCache
+from gnnpipe.tensors.checks import check_edge_dir, check_layers, check_real, checked_fanout
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_int, as_tensor
 from gnnpipe.topology import Topology
 
@@ -59,18 +60,8 @@ class Options(NamedTuple):
         return has_times
 
 
-# With replacement the fanout alone sets a row's size, so a slip such as sys.maxsize must not get through.
-MAX_FANOUT_WITH_REPLACEMENT = 2**20
-
-
 def as_fanout(fanout: object, name: str = "fanout", replace: bool = False) -> int:
-    """A count, or -1 for every edge."""
-    count = as_int(fanout, name, -1)
-    if replace and count > MAX_FANOUT_WITH_REPLACEMENT:
-        raise ValueError(
-            f"{name} is {count}, past the limit of {MAX_FANOUT_WITH_REPLACEMENT} with replacement; -1 takes every edge"
-        )
-    return count if count < 2**62 else -1
+    return checked_fanout(as_int(fanout, name, -1), name, replace)
 
 
 def per_layer(fanouts: object) -> list[object]:
@@ -82,8 +73,7 @@ def per_layer(fanouts: object) -> list[object]:
     ):
         raise TypeError(f"fanouts must be a list with an integer per layer, such as [10, 5], not {fanouts!r:.99}")
     layers = list(fanouts)
-    if not layers:
-        raise ValueError("fanouts is empty; it needs an integer per layer, such as [10, 5]")
+    check_layers(len(layers))
     return layers
 
 
@@ -121,14 +111,8 @@ def as_prob(prob: ArrayLike, topology: Topology) -> Tensor:
     """A number per edge id. The kernels check the values that they read."""
     device = topology.indices.device
     values = as_edge_values(as_tensor(prob, "prob", device, exact=True), "prob", topology.num_edges, device)
-    if values.is_complex():
-        raise TypeError(f"prob must be real, not {values.dtype}")
+    check_real(values, "prob")
     return values.detach()
-
-
-def check_edge_dir(edge_dir: object) -> None:
-    if edge_dir not in ("in", "out"):
-        raise ValueError(f"edge_dir must be 'in' or 'out', not {edge_dir!r}")
 
 
 def oriented(graph: object, edge_dir: str) -> tuple[Adjacency, Topology]:

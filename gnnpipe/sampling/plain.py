@@ -100,7 +100,7 @@ class Plain(Prepared[Block]):
         check_range(edge_ids, "exclude", topology.num_edges, "edges")
         return edge_ids
 
-    def _check_everything(self) -> None:
+    def check_everything(self) -> None:
         check_range(self._nodes, self._name, self.topology.num_dst)
         if not self.view.is_checked:
             self.topology.validated("the graph")

@@ -74,7 +74,7 @@ class Prepared(ABC, Generic[Result]):
         """`exclude` as checked edge ids of the topology."""
 
     @abstractmethod
-    def _check_everything(self) -> None: ...
+    def check_everything(self) -> None: ...
 
     def __enter__(self) -> View:
         return self.view
@@ -82,6 +82,6 @@ class Prepared(ABC, Generic[Result]):
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if isinstance(error, (torch.jit.Error, RuntimeError, ValueError, IndexError)):
             try:
-                self._check_everything()
+                self.check_everything()
             except (ValueError, IndexError) as cause:
                 raise cause from None

@@ -42,7 +42,7 @@ class Timeline:
         self._name = timed[0][0].partition("[")[0] if timed else "edge_time"
         values = [widen(times, name, self.precision) for name, times in timed]
         distinct, inverse = torch.cat([topology.indptr[:0].long(), *values]).unique(return_inverse=True)
-        self._distinct: dict[torch.dtype, Tensor] = {self.precision: distinct}
+        self.distinct: dict[torch.dtype, Tensor] = {self.precision: distinct}
         pieces = iter(inverse.add_(1).split([len(times) for times in values]))
         ranks = [inverse.new_zeros(size) if times is None or size == 0 else next(pieces) for _, times, size in columns]
 
@@ -63,15 +63,15 @@ class Timeline:
         if len(times) == 0:
             return self.keys[0][:0]
         precision = self.precision if times.dtype == self.precision else coarsest([self.precision, times.dtype])
-        if precision not in self._distinct:
-            self._distinct[precision] = widen(self._distinct[self.precision], self._name, precision)
+        if precision not in self.distinct:
+            self.distinct[precision] = widen(self.distinct[self.precision], self._name, precision)
         times = widen(times, name, precision)
         if less and times.is_floating_point():
             times = times - less
         elif less:
             span = math.floor(min(less, 2**63 - 1))
             times = times.clamp_min(span - 2**63) - span
-        return torch.searchsorted(self._distinct[precision], times, right=after).add_(1)
+        return torch.searchsorted(self.distinct[precision], times, right=after).add_(1)
 
 
 _timelines: IndexCache[Timeline] = IndexCache(3, keeps_values=True)
@@ -91,19 +91,20 @@ class Past:
             None if new.times is None else (new.times, isinstance(old.times, Tensor))
             for old, new in zip(given, read, strict=True)
         ]
-        self._timeline, self._snapshots = _timelines.get(
+        self.timeline, self._snapshots = _timelines.get(
             topology, self._sources, lambda: Timeline(topology, read[: len(edges)], read[len(edges) + 1 :])
         )
-        self._num_edge_columns, self.topology = len(edges), self._timeline.topology
+        self._num_edge_columns, self.topology = len(edges), self.timeline.topology
         self.is_exact = all(snapshot is None or snapshot.is_exact for snapshot in self._snapshots)
         times = [(_read(each, clock, one_will_do=True), each.name) for each in seeds]
-        self.times = Times(self._timeline.keys, self._timeline.rank_bits, self._ranks(times, options.ties), None)
-        if options.window is not None:
-            self.times = self.times._replace(floors=self._ranks(times, False, _as_span(options.window, clock)))
+        self.times = Times(self.timeline.keys, self.timeline.rank_bits, self._ranks(times, options.ties), None)
+        self.span = None if options.window is None else _as_span(options.window, clock)
+        if self.span is not None:
+            self.times = self.times._replace(floors=self._ranks(times, False, self.span))
 
     def _ranks(self, times: list[tuple[Tensor, str]], after: bool, less: float = 0) -> Tensor:
-        ranks = [self._timeline.first_rank(*each, bool(after), less) for each in times]
-        return ranks[0] if len(ranks) == 1 else torch.cat([self._timeline.keys[0][:0], *ranks])
+        ranks = [self.timeline.first_rank(*each, bool(after), less) for each in times]
+        return ranks[0] if len(ranks) == 1 else torch.cat([self.timeline.keys[0][:0], *ranks])
 
     def holds_for(self, edge_ids: Callable[[int], list[Tensor]], nodes: Callable[[int], list[Tensor]]) -> bool:
         """Whether what was sampled, which these list by column, still has its times. If not, the timeline goes."""
@@ -111,7 +112,7 @@ class Past:
             if snapshot is not None and source is not None and not snapshot.is_exact:
                 places = edge_ids(i) if i < self._num_edge_columns else nodes(i - self._num_edge_columns - 1)
                 if not snapshot.holds_at(source[0], places):
-                    _timelines.drop(self._owner, self._timeline)
+                    _timelines.drop(self._owner, self.timeline)
                     return False
         return True
 

@@ -10,14 +10,16 @@ from torch import Tensor
 from gnnpipe.draw import Draw
 from gnnpipe.hetero import HeteroBlock, HeteroGraph, Relation
 from gnnpipe.hetero.block import TypedRows
+from gnnpipe.hetero.fused import Fused
 from gnnpipe.hetero.names import by_relation, by_type, naming
 from gnnpipe.kernels.pick.rules import Rule
 from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.sample.layers import Layer, Rules
 from gnnpipe.kernels.sample.view import Frontier
-from gnnpipe.sampling.arguments import Options, as_fanout, as_prob, check_edge_dir, check_prob, named, per_layer
+from gnnpipe.sampling.arguments import Options, as_fanout, as_prob, check_prob, named, per_layer
 from gnnpipe.sampling.prepared import Prepared
 from gnnpipe.sampling.timeline import Past, Timed
+from gnnpipe.tensors.checks import check_edge_dir
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 
 Key = TypeVar("Key", str, Relation)
@@ -26,10 +28,10 @@ _JOINED_PER_PICK = 2**19  # joining this many weights takes as long as one more 
 
 
 class Typed(Prepared[HeteroBlock]):
-    def __init__(self, graph: HeteroGraph, seeds: object, options: Options) -> None:
+    def __init__(self, graph: HeteroGraph, seeds: object, options: Options, fused: Fused | None = None) -> None:
         check_edge_dir(options.edge_dir)
-        self.graph, self.fused = graph, graph.fused_in if options.edge_dir == "in" else graph.fused_out
-        self.relations, fused = graph.relations, self.fused
+        fused = fused or (graph.fused_in if options.edge_dir == "in" else graph.fused_out)
+        self.graph, self.fused, self.relations = graph, fused, graph.relations
         self.given: dict[str, Tensor] = {}
         for node_type, ids in by_type(seeds, fused.num_nodes, "seeds").items():
             name, count = f"seeds[{node_type!r}]", fused.num_nodes[node_type]
@@ -40,7 +42,7 @@ class Typed(Prepared[HeteroBlock]):
         self.timed: set[Relation] = set()
         self._prepare(fused.topology, True, fused.types, options)
         self.probs: dict[Relation, Tensor] = {}
-        for relation, prob in self._per_relation(options.prob, "prob").items():
+        for relation, prob in self.per_relation(options.prob, "prob").items():
             if prob is not None:
                 with naming("prob", relation):
                     self.probs[relation] = as_prob(prob, self.relations[relation].topology)
@@ -49,13 +51,13 @@ class Typed(Prepared[HeteroBlock]):
         shifted = [values[key] + offsets[key] for key in self.fused.num_nodes if key in values]
         return torch.cat([self.fused.types.node_ptr[:0], *shifted])
 
-    def _per_relation(self, value: object, what: str) -> dict[Relation, ArrayLike | None]:
+    def per_relation(self, value: object, what: str) -> dict[Relation, ArrayLike | None]:
         if value is None:
             return {}
         edata = {relation: edges.edata for relation, edges in self.relations.items()}
         return _with_names(value if isinstance(value, str) else by_relation(value, edata, what), edata, what)
 
-    def _per_type(self, value: object, what: str) -> dict[str, ArrayLike | None]:
+    def per_type(self, value: object, what: str) -> dict[str, ArrayLike | None]:
         ndata = self.graph.ndata
         return _with_names(value if isinstance(value, str) else by_type(value, ndata, what), ndata, what)
 
@@ -136,12 +138,12 @@ class Typed(Prepared[HeteroBlock]):
         options, fused, hint = self.options, self.fused, "pass a dict with times, or None for what exists at all times"
         edges, nodes = [], []
         if options.edge_time is not None:
-            times = self._per_relation(options.edge_time, "edge_time")
+            times = self.per_relation(options.edge_time, "edge_time")
             _check_complete(times, fused.turn, "edge_time", hint)
             edges = [Timed(f"edge_time[{key}]", times[key], self.relations[key].num_edges) for key in fused.turn]
             self.timed.update(key for key in times if times[key] is not None)
         if options.node_time is not None:
-            node_times = self._per_type(options.node_time, "node_time")
+            node_times = self.per_type(options.node_time, "node_time")
             _check_complete(node_times, fused.num_nodes, "node_time", hint)
             nodes = [Timed(f"node_time[{key!r}]", node_times[key], count) for key, count in fused.num_nodes.items()]
             self.timed.update(key for key, facing in fused.facing.items() if node_times[facing[0]] is not None)
@@ -185,7 +187,7 @@ class Typed(Prepared[HeteroBlock]):
                 check_range(edges, f"exclude[{relation}]", relations[relation].num_edges, "edges in that relation")
         return offsets.add_(own_ids)
 
-    def _check_everything(self) -> None:
+    def check_everything(self) -> None:
         for relation, prob in self.probs.items():
             with naming("prob", relation):
                 check_prob(prob)

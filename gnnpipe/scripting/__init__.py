@@ -3,5 +3,6 @@
 from gnnpipe.scripting.functions import entry_point
 from gnnpipe.scripting.module import NeighborSampler
 from gnnpipe.scripting.tuples import BatchTuple, BlockTuple
+from gnnpipe.scripting.typed import HeteroLayer, HeteroNeighborSampler
 
-__all__ = ["BatchTuple", "BlockTuple", "NeighborSampler", "entry_point"]
+__all__ = ["BatchTuple", "BlockTuple", "HeteroLayer", "HeteroNeighborSampler", "NeighborSampler", "entry_point"]

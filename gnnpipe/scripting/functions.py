@@ -1,6 +1,6 @@
 """What `torch.jit.script` compiles in place of `sample_blocks`, `batch` and `aggregate`.
 
-These take tensors only, check them as the plain calls do, and run the same kernels.
+These take tensors only, and share their checks and kernels with the plain calls.
 """
 
 from collections.abc import Callable
@@ -9,14 +9,32 @@ from typing import Any
 import torch
 from torch import Generator, Tensor
 
+from gnnpipe.kernels.pick.rules import Rule
+from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.rows.edges import compress_edges, edge_order, in_order
 from gnnpipe.kernels.rows.packing import first_broken_part, join_parts
 from gnnpipe.kernels.rows.ragged import check_ids, pointers, row_of_entries
 from gnnpipe.kernels.rows.reduction import reduce_rows
+from gnnpipe.kernels.sample.layers import sample_layers
 from gnnpipe.kernels.sample.view import plain_view
-from gnnpipe.sampling.arguments import MAX_FANOUT_WITH_REPLACEMENT
-from gnnpipe.scripting.tuples import BatchTuple, BlockTuple, csr_tensor, sample_tuples, scripted_ids, weight_or_ones
+from gnnpipe.scripting.tuples import BatchTuple, BlockTuple, csr_tensor, plain_blocks, weight_or_ones
 from gnnpipe.sparse import silence_beta_warning
+from gnnpipe.tensors.checks import (
+    check_device,
+    check_edge_dir,
+    check_floats,
+    check_layers,
+    check_per_edge,
+    check_pointers,
+    check_real,
+    check_row_count,
+    check_sides,
+    checked_fanout,
+    checked_head_weights,
+    checked_ids,
+    compressed_parts,
+    stands_for_ones,
+)
 
 # A named tuple that Python passes for `Any` loses its name, so these are told by the types of their fields.
 _BlockFields: Any = tuple.__class_getitem__(tuple(BlockTuple.__annotations__.values()))
@@ -35,25 +53,27 @@ def sample_blocks(
 ) -> list[BlockTuple]:
     indptr, indices, weight, num_nodes = _split_square(csc, "the graph")
     num_edges = indices.size(0)
-    seeds = scripted_ids(seeds, "seeds", csc.device, num_nodes)
-    _check_fanouts(fanouts, replace)
-    if prob is not None:
-        if prob.dim() != 1 or prob.size(0) != num_edges:
-            raise ValueError(f"prob has shape {prob.size()}, but needs one number per edge: [{num_edges}]")
-        if prob.is_complex():
-            raise TypeError("prob must be real")
-        prob = prob.detach()
+    seeds = _as_ids(seeds, "seeds", csc.device, num_nodes)
+    check_layers(len(fanouts))
+    fanouts = [checked_fanout(fanout, f"fanouts[{layer}]", replace) for layer, fanout in enumerate(fanouts)]
+    check_edge_dir(edge_dir)
     edge_ids: Tensor | None = None
     if edge_dir == "out":
         _check_entries(indptr, indices, num_nodes, "the graph")
         dst, src = indices, row_of_entries(indptr, num_edges)
         indices, order = torch.empty_like(dst), torch.empty_like(dst)
         indptr, edge_ids = compress_edges(src, dst, num_nodes, num_nodes, indices, order), order
-    elif edge_dir != "in":
-        raise ValueError(f"edge_dir must be 'in' or 'out', not '{edge_dir}'")
+    weights: Weights | None = None
+    if prob is not None:
+        check_device(prob, "prob", csc.device)
+        check_per_edge(prob, "prob", num_edges)
+        check_real(prob, "prob")
+        weights = Weights(prob.detach(), edge_ids, 0)
     excluded = None if exclude is None else _excluded_positions(exclude, edge_ids, indices)
     view = plain_view(indptr, indices, edge_ids, num_nodes, False, excluded)
-    return sample_tuples(view, seeds, fanouts, replace, prob, weight, generator)
+    rules = [([Rule(fanout, replace, False, weights)], [0]) for fanout in fanouts]
+    layers, frontiers = sample_layers(view, seeds, [seeds.size(0)], rules, None, generator)
+    return plain_blocks(layers, frontiers, edge_ids, weight)
 
 
 def batch(graphs: list[Tensor]) -> BatchTuple:
@@ -90,41 +110,22 @@ def batch(graphs: list[Tensor]) -> BatchTuple:
     )
 
 
-def aggregate(graph: Any, x: Tensor, reduce: str = "sum") -> Tensor:
-    indptr, indices, weight, num_src = _split_any(graph)
-    if x.dim() == 0 or x.size(0) != num_src:
-        raise ValueError(f"x has shape {x.size()}, but needs one row for each of {num_src} source nodes")
-    if not x.is_floating_point():
-        raise TypeError("x must hold floating-point numbers; convert it with .float()")
+def aggregate(graph: Any, x: Tensor, reduce: str = "sum", weight: Tensor | None = None) -> Tensor:
+    indptr, indices, own_weight, num_src = _split_any(graph)
+    check_row_count(list(x.shape), "x", num_src, "source nodes")
+    check_floats(x, "x")
+    weight = own_weight if weight is None else checked_head_weights(weight, indices.size(0), x)
     if weight is not None:
-        if weight.is_complex():
-            raise TypeError("graph's weights must be real; aggregate their two parts in turn")
+        check_real(weight, "the weights")
         if weight.requires_grad and not x.requires_grad:  # which torch 2.3's embedding_bag cannot take
-            x = x + weight[:0].sum()
+            x = x + weight[:0].sum().to(x.dtype)
     return reduce_rows(indptr, indices, weight, x, reduce)
 
 
 def _split(adj: Tensor, name: str) -> tuple[Tensor, Tensor, Tensor | None, int]:
-    """`as_adjacency`: pointers, indices, the weights if there are any, and the number of sources."""
-    if adj.layout != torch.sparse_csr and adj.layout != torch.sparse_csc:
-        raise TypeError(f"{name} must be a sparse CSR or CSC tensor; call .to_sparse_csr() on a [dst, src] matrix")
-    if adj.dim() != 2:
-        raise ValueError(f"{name} must be a matrix with one value per edge, but has shape {adj.size()}")
-    if adj.layout == torch.sparse_csr:
-        indptr, indices, num_dst, num_src = adj.crow_indices(), adj.col_indices(), adj.size(0), adj.size(1)
-    else:
-        indptr, indices, num_dst, num_src = adj.ccol_indices(), adj.row_indices(), adj.size(1), adj.size(0)
-    values = adj.values()
-    if indptr.size(0) != num_dst + 1 or indices.size(0) != values.size(0):
-        raise ValueError(f"{name} has broken pointers or values: it needs {num_dst + 1} pointers and a value per index")
-    is_one_number = values.size(0) == 0 or values.stride(0) == 0
-    is_unweighted = is_one_number and not values.requires_grad and values.dtype == torch.ones([1]).dtype
-    return (
-        indptr,
-        indices,
-        None if is_unweighted and (values.size(0) == 0 or float(values[0]) == 1) else values,
-        num_src,
-    )
+    """Pointers, indices, the weights if there are any, and the number of sources."""
+    indptr, indices, values, num_src = compressed_parts(adj, name)
+    return indptr, indices, None if stands_for_ones(values) else values, num_src
 
 
 def _split_any(graph: Any) -> tuple[Tensor, Tensor, Tensor | None, int]:
@@ -146,30 +147,22 @@ def _split_any(graph: Any) -> tuple[Tensor, Tensor, Tensor | None, int]:
 
 def _split_square(adj: Tensor, name: str) -> tuple[Tensor, Tensor, Tensor | None, int]:
     part = _split(adj, name)
-    if adj.size(0) != adj.size(1):
-        raise ValueError(f"{name} must be square, but has shape {adj.size()}")
+    check_sides(part[3], part[0].size(0) - 1, name)
     return part
 
 
 def _check_entries(indptr: Tensor, indices: Tensor, num_src: int, name: str) -> None:
-    if int(indptr[0]) != 0 or int(indptr[-1]) != indices.size(0) or bool((indptr.diff() < 0).any()):
-        raise ValueError(f"{name} has broken pointers: they must rise from 0 to its {indices.size(0)} entries")
+    check_pointers(indptr, indices.size(0), name)
     check_ids(indices, num_src, f"{name}'s indices")
 
 
-# TorchScript reads a global only as a default.
-def _check_fanouts(fanouts: list[int], replace: bool, limit: int = MAX_FANOUT_WITH_REPLACEMENT) -> None:
-    if len(fanouts) == 0:
-        raise ValueError("fanouts is empty; it needs an integer per layer, such as [10, 5]")
-    for layer, fanout in enumerate(fanouts):
-        if fanout < -1:
-            raise ValueError(f"fanouts[{layer}] must be at least -1, not {fanout}")
-        if replace and fanout > limit:
-            raise ValueError(f"fanouts[{layer}] is {fanout}, past the limit of {limit} with replacement")
+def _as_ids(ids: Tensor, name: str, device: torch.device, mask_of: int) -> Tensor:
+    check_device(ids, name, device)
+    return checked_ids(ids, name, mask_of).long()
 
 
 def _excluded_positions(exclude: Tensor, edge_ids: Tensor | None, indices: Tensor) -> Tensor | None:
-    ids = scripted_ids(exclude, "exclude", indices.device, indices.size(0))
+    ids = _as_ids(exclude, "exclude", indices.device, indices.size(0))
     check_ids(ids, indices.size(0), "exclude")
     if ids.size(0) == 0:
         return None

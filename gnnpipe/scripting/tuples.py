@@ -1,16 +1,22 @@
-"""Blocks and batches as named tuples, which is what TorchScript can hold."""
+"""Blocks and batches in forms that TorchScript and `torch.export` can hold."""
 
-from typing import NamedTuple
+from collections import OrderedDict
+from typing import NamedTuple, cast
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from gnnpipe.kernels.pick.rules import Rule
-from gnnpipe.kernels.pick.weighted import Weights
+from gnnpipe.adjacency import Adjacency
+from gnnpipe.aggregation import as_edges
+from gnnpipe.kernels.pick.straight import lengths
 from gnnpipe.kernels.rows.ragged import ids_at, row_of_entries
 from gnnpipe.kernels.rows.sorting import sort_rows
-from gnnpipe.kernels.sample.layers import sample_layers
-from gnnpipe.kernels.sample.view import View
+from gnnpipe.kernels.sample.layers import Layer
+from gnnpipe.kernels.sample.view import Frontier
+from gnnpipe.topology import Topology
+
+# Global ids, and in temporal sampling the seed that each was sampled for.
+Nodes = tuple[Tensor, Tensor | None]
 
 
 class BlockTuple(NamedTuple):
@@ -28,6 +34,8 @@ class BlockTuple(NamedTuple):
     num_src: int
     num_dst: int
     num_edges: int
+    src_seed: Tensor | None  # None without times
+    dst_seed: Tensor | None
 
 
 class BatchTuple(NamedTuple):
@@ -46,54 +54,59 @@ class BatchTuple(NamedTuple):
     num_edges: int
 
 
-def sample_tuples(
-    view: View,
-    seeds: Tensor,
-    fanouts: list[int],
-    replace: bool,
-    prob: Tensor | None,
-    graph_weight: Tensor | None,
-    generator: Generator | None,
+def plain_blocks(
+    layers: list[Layer], frontiers: list[Frontier], graph_ids: Tensor | None, graph_weight: Tensor | None
 ) -> list[BlockTuple]:
-    """A tuple has no place for work that is put off, so each block is finished here."""
-    weights = None if prob is None else Weights(prob, view.edge_ids, 0)
-    rules = [([Rule(fanout, replace, False, weights)], [0]) for fanout in fanouts]
-    layers, frontiers = sample_layers(view, seeds, [seeds.size(0)], rules, None, generator)
-    blocks: list[BlockTuple] = []
-    for i, layer in enumerate(layers):
-        indptr, src_nodes, dst_nodes = layer[0].long(), frontiers[i][1], frontiers[i + 1][1]
-        indices, order = sort_rows(indptr, layer[2], src_nodes.size(0))
-        edge_index = torch.stack([indices, row_of_entries(indptr, indices.size(0))])
-        edge_ids = ids_at(view.edge_ids, layer[1].index_select(0, order))
-        block = dense_block(indptr, edge_index, src_nodes, dst_nodes, edge_ids, graph_weight)
-        blocks.append(BlockTuple(csr_tensor(indptr, block.indices, block.weight, block.num_src), *block[1:]))
-    return blocks
+    nodes = [(frontier[1], frontier[2]) for frontier in frontiers]
+    return [
+        make_block(layer[0].long(), layer[2], ids_at(graph_ids, layer[1]), nodes[i], nodes[i + 1], graph_weight)
+        for i, layer in enumerate(layers)
+    ]
 
 
-def dense_block(
-    indptr: Tensor,
-    edge_index: Tensor,
-    src_nodes: Tensor,
-    dst_nodes: Tensor,
-    edge_ids: Tensor,
-    graph_weight: Tensor | None,
+def make_block(
+    indptr: Tensor, columns: Tensor, drawn_ids: Tensor, src: Nodes, dst: Nodes, graph_weight: Tensor | None
 ) -> BlockTuple:
-    """With an empty tensor in place of `adj`."""
+    """From rows in the order drawn. `aggregate` reads those, so pruning an exported program can drop the sort."""
+    num_src, num_dst, num_edges = src[0].size(0), dst[0].size(0), columns.size(0)
+    if torch.jit.is_scripting():
+        row = row_of_entries(indptr, num_edges)
+        indices, order = sort_rows(indptr, columns, num_src)
+    else:  # nothing is written in place, or pruning would keep it
+        row = torch.repeat_interleave(lengths(indptr), output_size=num_edges)
+        order = (row * num_src + columns).argsort(stable=True)
+        indices = columns.index_select(0, order)
+    edge_index, edge_ids = torch.stack([indices, row]), drawn_ids.index_select(0, order)
     edge_weight = None if graph_weight is None else graph_weight.index_select(0, edge_ids)
-    return BlockTuple(
-        indptr.new_empty([0]),
+    weight = weight_or_ones(edge_weight, columns)
+    block = BlockTuple(
+        csr_tensor(indptr, indices, weight, num_src) if torch.jit.is_scripting() else indptr.new_empty([0]),
         indptr,
-        edge_index[0],
+        indices,
         edge_index,
-        weight_or_ones(edge_weight, edge_ids),
+        weight,
         edge_weight,
-        src_nodes,
-        dst_nodes,
+        src[0],
+        dst[0],
         edge_ids,
-        src_nodes.size(0),
-        dst_nodes.size(0),
-        edge_ids.size(0),
+        num_src,
+        num_dst,
+        num_edges,
+        src[1],
+        dst[1],
     )
+    if not torch.jit.is_scripting():
+        block = block if torch.compiler.is_dynamo_compiling() else _savable(block, columns)
+    return block
+
+
+def _savable(block: BlockTuple, columns: Tensor) -> BlockTuple:
+    """A program that returns a named tuple cannot be saved. This has its attributes, and leaves a program as a dict."""
+    fields = OrderedDict(block._asdict())
+    del fields["adj"]
+    savable, drawn = cast(BlockTuple, fields), Adjacency(Topology(block.indptr, columns, None, block.num_src), None)
+    vars(fields).update(fields, in_any_order=lambda: drawn if savable.edge_weight is None else as_edges(savable))
+    return savable
 
 
 def weight_or_ones(weight: Tensor | None, indices: Tensor) -> Tensor:
@@ -103,18 +116,3 @@ def weight_or_ones(weight: Tensor | None, indices: Tensor) -> Tensor:
 def csr_tensor(indptr: Tensor, indices: Tensor, values: Tensor, num_src: int) -> Tensor:
     size = [indptr.size(0) - 1, num_src]
     return torch.sparse_csr_tensor(indptr, indices, values, size, dtype=values.dtype, device=values.device)
-
-
-def scripted_ids(ids: Tensor, name: str, device: torch.device, mask_of: int) -> Tensor:
-    """`as_ids` in TorchScript."""
-    if ids.dim() != 1:
-        raise ValueError(f"{name} must be a one-dimensional list of ids, but has shape {ids.size()}")
-    if ids.device != device:
-        raise ValueError(f"{name} is on {ids.device}, but the graph is on {device}; move one with .to()")
-    if ids.dtype == torch.bool:
-        if ids.size(0) != mask_of:
-            raise ValueError(f"{name} is a mask of length {ids.size(0)}, but it needs length {mask_of}")
-        return ids.nonzero().view(-1)
-    if (ids.is_floating_point() or ids.is_complex()) and ids.size(0) > 0:
-        raise TypeError(f"{name} must hold integers; convert whole numbers with .long()")
-    return ids.long()

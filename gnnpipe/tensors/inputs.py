@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gnnpipe.tensors.checks import check_at_least, check_per_edge, check_row_count, checked_ids, checked_integers
+from gnnpipe.tensors.checks import check_device as check_device
 from gnnpipe.tensors.mapping import Array, map_again
 
 # A tensor, a NumPy array, a list or a pandas column.
@@ -77,25 +79,12 @@ def concatenate(tensors: Sequence[Tensor], stack: bool = False) -> Tensor:
 
 def as_integers(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
     """An int32 or int64 tensor."""
-    integers = as_tensor(value, name, device)
-    if integers.dtype in INDEX_DTYPES:
-        return integers
-    is_integral = not (integers.is_floating_point() or integers.is_complex() or integers.dtype == torch.bool)
-    if not is_integral and integers.numel() > 0:
-        raise TypeError(f"{name} must hold integers, not {integers.dtype}; convert whole numbers with .long()")
-    return integers.long()
+    return checked_integers(as_tensor(value, name, device), name)
 
 
 def as_ids(value: ArrayLike, name: str, device: torch.device | None = None, mask_of: int | None = None) -> Tensor:
     """One-dimensional int32 or int64 ids. With `mask_of`, a boolean mask of that length names its true items."""
-    ids = as_tensor(value, name, device)
-    if ids.dim() != 1:
-        raise ValueError(f"{name} must be a one-dimensional list of ids, but has shape {list(ids.shape)}")
-    if ids.dtype == torch.bool and mask_of is not None:
-        if len(ids) != mask_of:
-            raise ValueError(f"{name} is a mask of length {len(ids)}, but it needs length {mask_of}")
-        return ids.nonzero().view(-1)
-    return as_integers(ids, name)
+    return checked_ids(as_tensor(value, name, device), name, mask_of)
 
 
 def check_range(ids: Tensor, name: str, bound: int, what: str = "nodes") -> None:
@@ -112,21 +101,14 @@ def check_range(ids: Tensor, name: str, bound: int, what: str = "nodes") -> None
         )
 
 
-def check_device(tensor: Tensor, name: str, device: torch.device | None) -> None:
-    if device is not None and tensor.device != device:
-        raise ValueError(f"{name} is on {tensor.device}, but the graph is on {device}; move one with .to()")
-
-
 def check_rows(tensor: Shaped, name: str, rows: int, what: str) -> None:
-    if len(tensor.shape) == 0 or tensor.shape[0] != rows:
-        raise ValueError(f"{name} has shape {list(tensor.shape)}, but needs one row for each of {rows} {what}")
+    check_row_count(list(tensor.shape), name, rows, what)
 
 
 def as_edge_values(value: ArrayLike, name: str, num_edges: int, device: torch.device) -> Tensor:
     """One number per edge."""
     values = as_tensor(value, name, device)
-    if values.shape != (num_edges,):
-        raise ValueError(f"{name} has shape {list(values.shape)}, but needs one number per edge: [{num_edges}]")
+    check_per_edge(values, name, num_edges)
     return gatherable(values, name)
 
 
@@ -138,6 +120,5 @@ def as_int(value: Any, name: str, minimum: int = 0) -> int:
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    check_at_least(number, name, minimum)
     return number

@@ -6,6 +6,7 @@ and TorchScript cannot run on it. `install` changes torch for the rest of the pr
 """
 
 import functools
+import sys
 import weakref
 
 import torch
@@ -271,5 +272,7 @@ def install():
     library.impl("_to_copy", functools.partial(run, aten._to_copy.default), "SparseCsrPrivateUse1")
     library.impl("_copy_from", _copy, "PrivateUse1")
     torch.tensor, torch.as_tensor = _through_host(torch.tensor), _through_host(torch.as_tensor)
-    torch.Generator = AnyGenerator
+    for module in [module for name, module in sys.modules.items() if name == "torch" or name.startswith("gnnpipe.")]:
+        if getattr(module, "Generator", None) is Generator:
+            module.Generator = AnyGenerator
     return library, autocast

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +13,17 @@ from gnnpipe.scripting.tuples import BlockTuple
 from tests.sampling_reference import graph_with_degrees
 
 NUM_NODES = 3000
+
+# torch 2.7 says this of any program that holds a tensor which is no buffer.
+quiet_export = pytest.mark.filterwarnings(
+    "ignore:Attempted to insert a get_attr Node", "ignore:Node .* does not reference"
+)
+needs_export = pytest.mark.skipif(torch.__version__ < "2.7", reason="needs the torch.export of torch 2.7")
+
+
+def export(module, device="cpu", strict=False):
+    seeds = torch.arange(3, device=device)
+    return torch.export.export(module, (seeds,), dynamic_shapes=[{0: torch.export.Dim("seeds")}], strict=strict)
 
 
 def skewed_graph(device="cpu", weighted=False):

@@ -1,4 +1,5 @@
 import copy
+import io
 import itertools
 import math
 import pickle
@@ -6,50 +7,32 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from torch.overrides import TorchFunctionMode
 
 import gnnpipe
 import gnnpipe.scripting
 from examples import export as example
-from gnnpipe.kernels.sample.traceable import trace_layers
 from gnnpipe.scripting.tuples import BlockTuple
 from tests.graphs import csr
-from tests.sampling_reference import assert_same_blocks, check_blocks, edge_lists, evenly, fits
+from tests.sampling_reference import assert_same_blocks, check_blocks, evenly, fits
 from tests.scripting.exporting import (
     NUM_NODES,
     Layers,
     Model,
+    export,
     in_threads,
+    needs_export,
+    quiet_export,
     run_without_gnnpipe,
     skewed_graph,
     sparse_prob,
 )
 
-# torch 2.7 says this of any program that holds a tensor which is no buffer.
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:Attempted to insert a get_attr Node", "ignore:Node .* does not reference"
-)
-needs_export = pytest.mark.skipif(torch.__version__ < "2.7", reason="needs the torch.export of torch 2.7")
-
-
-def export(module, device="cpu", strict=False):
-    seeds = torch.arange(3, device=device)
-    return torch.export.export(module, (seeds,), dynamic_shapes=[{0: torch.export.Dim("seeds")}], strict=strict)
+pytestmark = quiet_export
 
 
 def as_blocks(dicts):
     fields = "indptr", "indices", "src_nodes", "dst_nodes", "edge_ids", "edge_weight"
     return [gnnpipe.Block(*(each[field] for field in fields)) for each in dicts]
-
-
-def traced_blocks(graph, seeds, fanouts, replace=False, prob=None):
-    """The kernel that export records, run as it stands."""
-    topology = graph.topology
-    highest = int(topology.indptr.diff().max())
-    layers = trace_layers(topology.indptr, topology.indices, topology.edge_ids, seeds, fanouts, replace, prob, highest)
-    return [gnnpipe.Block(indptr, edge_index[0], *rest) for indptr, edge_index, *rest in layers]
 
 
 # The module, called as it is
@@ -104,49 +87,11 @@ def test_the_sampler_refuses_bad_input_when_it_is_made():
         gnnpipe.NeighborSampler(path, [1], edge_dir="out").sample([0], edge_dir="in")
 
 
-# The kernel that export records
-
-
-@given(edge_lists(), st.data(), st.booleans(), st.booleans())
-def test_the_traced_kernel_makes_valid_blocks(device, edges, data, replace, weighted):
-    num_nodes, *ends = edges
-    graph = gnnpipe.Graph.from_edges(*(torch.tensor(ids, device=device).long() for ids in ends), num_nodes)
-    seeds = torch.tensor(data.draw(st.lists(st.integers(0, num_nodes - 1), max_size=6)), device=device).long()
-    fanouts = data.draw(st.lists(st.integers(-1, 4), min_size=1, max_size=3))
-    prob = sparse_prob(graph) if weighted else None
-    blocks = traced_blocks(graph, seeds, fanouts, replace, prob)
-    check_blocks(blocks, seeds, fanouts, graph.edge_index, num_nodes, prob > 0 if weighted else None, replace)
-
-
-class LargestTensor(TorchFunctionMode):
-    """The most bytes that one operation allocated."""
-
-    def __init__(self, inputs):
-        super().__init__()
-        self.size, self.inputs = 0, {tensor.data_ptr() for tensor in inputs}
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        if isinstance(result, torch.Tensor) and result.untyped_storage().data_ptr() not in self.inputs:
-            self.size = max(self.size, result.untyped_storage().nbytes())
-        return result
-
-
-@pytest.mark.parametrize(("fanout", "replace"), [(2, False), (2, True), (-1, False), (10**12, False)])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_the_traced_kernel_allocates_for_the_sample_alone(fanout, replace, weighted):
-    size = 100_000
-    arrays = torch.arange(size + 1) * 3, torch.randint(size, (3 * size,)), torch.randperm(3 * size)
-    prob = torch.rand(3 * size)
-    with LargestTensor([*arrays, prob]) as largest:
-        trace_layers(*arrays, torch.arange(4), [fanout, fanout], replace, prob if weighted else None, 3)
-    assert 0 < largest.size < 2000
-
-
 # Exported programs
 
 
 @needs_export
+@pytest.mark.real_device
 @pytest.mark.parametrize(
     ("fanouts", "options"),
     [([30, 0, 3], {}), ([-1, 2], {"replace": True, "edge_dir": "out"}), ([-1, 3], {"prob": True})],
@@ -164,11 +109,11 @@ def test_an_exported_sampler_takes_any_number_of_seeds_from_any_thread(device, f
         check_blocks(blocks, seeds, fanouts, edge_index, NUM_NODES, allowed, "replace" in options)
         for fields, block in zip(dicts, blocks, strict=True):
             assert list(fields) == list(BlockTuple._fields[1:])
-            torch.testing.assert_close(dict(fields), {field: getattr(block, field) for field in fields})
+            torch.testing.assert_close(dict(fields), {field: getattr(block, field, None) for field in fields})
             assert block.weight.equal(graph.weight[block.edge_ids])
-    for seed in (NUM_NODES, -1, -NUM_NODES, 2**32) if device.type == "cpu" else ():
+    for seed in (NUM_NODES, -1, -NUM_NODES, 2**32):
         with pytest.raises((IndexError, RuntimeError), match="out of"):
-            sampler(torch.tensor([0, seed]))
+            sampler(torch.tensor([0, seed], device=device))
     results = []
     for seed in (1, 1, 2):
         torch.manual_seed(seed)
@@ -249,6 +194,19 @@ def test_a_graph_without_edges_is_exported(size):
     assert (block.num_src, block.num_edges, block.indptr.tolist()) == (size[0], 0, [0] * (size[0] + 1))
 
 
+@needs_export
+def test_a_pruned_program_sorts_no_rows_that_its_model_does_not_read():
+    graph, seeds = skewed_graph(), torch.arange(50)
+    model = Model(graph, [-1, -1])
+    program, file = export(model), io.BytesIO()
+    program.graph.eliminate_dead_code()
+    torch.export.save(program, file)
+    program = torch.export.load(io.BytesIO(file.getvalue())).module()
+    assert "sort" not in program.code
+    assert "sort" in export(model.sampler).module().code
+    torch.testing.assert_close(program(seeds), model(seeds), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.filterwarnings(r"ignore:`torch\.jit\.\w+` is deprecated")
 def test_the_example_serves_what_it_trained(capsys):
     example.main([])
@@ -260,6 +218,7 @@ def test_the_example_serves_what_it_trained(capsys):
 # torch.compile
 
 
+@pytest.mark.real_device
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_compiled_model_takes_blocks_without_recompiling(device, weighted):
     graph, model, x = skewed_graph(device, weighted), Layers().to(device), torch.randn(NUM_NODES, 3, device=device)

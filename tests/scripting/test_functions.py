@@ -14,6 +14,7 @@ from tests.sampling_reference import check_blocks
 from tests.scripting.exporting import NUM_NODES, Model, in_threads, run_without_gnnpipe, skewed_graph, sparse_prob
 
 pytestmark = [
+    pytest.mark.real_device,
     pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no torch.jit.script"),
     pytest.mark.filterwarnings(r"ignore:`torch\.jit\.\w+` is deprecated"),
 ]
@@ -100,6 +101,12 @@ def test_aggregate_takes_tensors_and_both_tuples(device, weighted, reduce):
         expected = gnnpipe.aggregate(tensor, x, reduce)
         torch.testing.assert_close(aggregate(edges, x, reduce), expected)
         torch.testing.assert_close(gnnpipe.aggregate(edges, x, reduce), expected)
+        assert weighted or tensor.values().stride() == (1,)
+        for heads in [(), (1,), (2,), (2, 3)]:
+            weight = torch.randn(len(tensor.values()), *heads, device=device, requires_grad=True)
+            outputs = aggregate(edges, x, reduce, weight), gnnpipe.aggregate(tensor, x, reduce, weight)
+            results = [(out, torch.autograd.grad(out.sum(), weight)) for out in outputs]
+            torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
 class CallsAllThree(nn.Module):
@@ -150,6 +157,8 @@ ONE = torch.tensor([0])
         ("batch", ([PATH, PATH.double()],), r"graphs\[1\].weight has another dtype"),
         ("aggregate", (PATH, torch.ones(4)), "one row for each of 3"),
         ("aggregate", (PATH, torch.arange(3)), "x must hold floating-point"),
+        ("aggregate", (PATH, torch.ones(3), "sum", torch.ones(3)), "one row for each of 2 edges"),
+        ("aggregate", (PATH, torch.ones(3, 4), "sum", torch.ones(2, 2)), "must be the first dimensions"),
         ("aggregate", (PATH, torch.ones(3), "min"), "not 'min'"),
         ("aggregate", (csr([0, 1], [-1], (1, 1)), torch.ones(1)), "indices holds -1"),
         ("aggregate", ((ONE, ONE), torch.ones(3)), "graph must be a sparse"),

@@ -40,7 +40,9 @@ class Offer(NamedTuple):
         return self.start.size(0) * fanout
 
     def uniform(self, *shape: int) -> Tensor:
-        return self.start.new_empty(shape, dtype=torch.float64).uniform_(generator=self.generator)
+        if self.generator is None:  # the only form that torch.export traces
+            return torch.rand(shape, dtype=torch.float64, device=self.start.device)
+        return torch.rand(shape, dtype=torch.float64, device=self.start.device, generator=self.generator)
 
 
 class StraightPick(Protocol):

@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from gnnpipe.kernels.pick.straight import Entries, Offer, StraightPick, lengths, pick_straight, places_of, ranges
 from gnnpipe.kernels.rows.ragged import check_ids, pointers, row_slices
 from gnnpipe.kernels.sample.layers import Layer, Rules
-from gnnpipe.kernels.sample.ranges import find_ranges, find_rows
+from gnnpipe.kernels.sample.ranges import find_ranges, find_rows, running_sums
 from gnnpipe.kernels.sample.view import Frontier, View, count_ids, frontier_of
 
 
@@ -143,7 +143,8 @@ def compact(
         part, order = part_of(view, ids).masked_fill(~is_listed, len(sizes)).sort(stable=True)
         firsts = torch.searchsorted(part, torch.arange(len(sizes) + 1, dtype=part.dtype, device=device))
         labels, at = torch.empty_like(place).scatter_(0, order, place - firsts[part]), on_device(bounds, device)
-        row_bounds, edge_bounds, sizes = read(offer, at, indptr[at], lengths(firsts))
+        row_counts, edge_counts, sizes = read(offer, lengths(at), lengths(indptr[at]), lengths(firsts))
+        row_bounds, edge_bounds = running_sums(row_counts), running_sums(edge_counts)
         order = order[torch.arange(sum(sizes), device=device)]
     first = first.split_with_sizes(halves)[1]
     columns = labels.index_select(0, first[: edge_bounds[-1]] if offer.pads else first)
