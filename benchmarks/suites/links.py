@@ -83,12 +83,10 @@ def reverse_relations(size: int, is_ours: bool) -> Call:
     """Up to reverses that can be sampled."""
     graph = typed(size, is_ours)
     if is_ours:
-        import pickle
-
         from gnnpipe.transforms import add_reverse_edges
 
-        saved = pickle.dumps(graph)  # a graph keeps its transpose, so each call gets a new one
-        return lambda: sum(add_reverse_edges(pickle.loads(saved)).num_edges.values()) // 2
+        # A graph keeps its transpose, so each call gets a new graph on the same memory.
+        return lambda: sum(add_reverse_edges(graph.moved(Tensor.detach)).num_edges.values()) // 2
     from torch_geometric.sampler.utils import to_csc
     from torch_geometric.transforms import ToUndirected
 

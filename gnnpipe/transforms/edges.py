@@ -76,10 +76,12 @@ def _with_reverse_relations(graph: HeteroGraph) -> HeteroGraph:
 
 def _lack_reverse(topology: Topology, src: Tensor, dst: Tensor, data: list[Tensor]) -> Tensor:
     """[num_edges] bool. Pairing edges off by their ends alone is right for all links whose pairs agree in `data`."""
-    lacks, paired, partners = _pair_off(topology, dst, src)
+    lacks, found, partners = _pair_off(topology, dst, src)
     if not data:
         return lacks
-    partners, agree = topology.ids_at(partners), torch.ones_like(paired, dtype=torch.bool)
+    fits = (~lacks.index_select(0, found)).nonzero().view(-1)
+    paired, partners = found.index_select(0, fits), topology.ids_at(partners.index_select(0, fits))
+    agree = torch.ones_like(paired, dtype=torch.bool)
     for rows in data:
         agree &= _same(rows.index_select(0, paired), rows.index_select(0, partners)).all(1)
     if agree.all():
@@ -95,15 +97,13 @@ def _lack_reverse(topology: Topology, src: Tensor, dst: Tensor, data: list[Tenso
 def _pair_off(topology: Topology, src: Tensor, dst: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Pairs edge `i`, if it is the n-th of its parallel copies, with the n-th edge `src[i] -> dst[i]`.
 
-    Returns a mask of the edges that are left over, the ids of the others, and the positions of their partners.
+    Returns a mask of the edges that are left over; and for those whose pair has edges, their ids and where the n-th is.
     """
     first, group = _parallel_groups(topology)
     rank = topology.by_id(torch.arange(len(group), device=group.device) - first[group])
     found, start, count = locate_pairs(topology.indptr, topology.indices, src, dst)
     rank = rank.index_select(0, found)
-    fits = (rank < count).nonzero().view(-1)
-    paired, partners = found.index_select(0, fits), rank.add_(start).index_select(0, fits)
-    return torch.ones_like(src, dtype=torch.bool).index_fill_(0, paired, False), paired, partners
+    return torch.ones_like(src, dtype=torch.bool).scatter_(0, found, rank >= count), found, rank.add_(start)
 
 
 def _same(a: Tensor, b: Tensor) -> Tensor:

@@ -103,7 +103,9 @@ def _id_array(column: ArrayLike, name: str) -> Array:
 
 def _numbered(ids: Array, num_known: int) -> tuple[Array, Array]:
     """The first `num_known` ids and then the other distinct ones, sorted; and each id's place among those."""
-    if ids.dtype.kind in "iu":  # hashing first leaves far fewer to sort
+    if num_known == 0 and len(ids) <= 4096:
+        return np.unique(ids, return_inverse=True)
+    if ids.dtype.kind in "iu" and len(ids) > 4096:  # hashing first leaves far fewer to sort
         turned = torch.from_numpy(ids[::-1].astype(np.int64))
         first = len(ids) - 1 - last_places_by_hash(turned, counting(len(ids), CPU)).numpy()[::-1]
     else:

@@ -13,6 +13,7 @@ from gnnpipe.columns import Column, Ragged, Rows, Strings, as_column, is_dense, 
 from gnnpipe.fields import as_mapping
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
+from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.sparse import make_csr
 from gnnpipe.tensors.inputs import ArrayLike, concatenate
 from gnnpipe.topology import Topology
@@ -52,14 +53,38 @@ def map_edges(graph: AnyGraph, change: Callable[[Edges, Any], EdgeList | None]) 
                 relations[key] = Bipartite(old.topology, old.edge_weight, old.edata)
             else:
                 relations[key] = Bipartite(Topology.from_edges(*new[:2], old.num_src, old.num_dst), *new[2:])
-        rest = graph.num_nodes, graph.ndata, None, graph.gdata
-        return cast(AnyGraph, HeteroGraph.from_relations(relations, *rest, reverse_of=graph.reverse_of))
+        return cast(AnyGraph, _with_relations(graph, relations))
     plain = cast(Graph, graph)
     src, dst, weight, edata = cast(EdgeList, change(plain, None))
     if isinstance(plain, Batch):
         return cast(AnyGraph, pack_edges(src, dst, plain.node_ptr, weight, plain.ndata, edata, plain.gdata))
     topology = Topology.from_edges(src, dst, plain.num_nodes, plain.num_nodes)
     return cast(AnyGraph, Graph.from_topology(topology, weight, plain.ndata, edata, plain.gdata))
+
+
+def keep_edges(graph: Graph | HeteroGraph, masks: Mapping[Any, Tensor]) -> Graph | HeteroGraph:
+    """A single graph with the edges that `masks` has, by relation. The rows stay sorted, so nothing is sorted anew."""
+
+    def rest(edges: Edges, mask: Tensor | None) -> tuple[Topology, Tensor | None, Any]:
+        old = edges.topology
+        if mask is None or (kept := mask.nonzero().view(-1)).shape[0] == old.num_edges:
+            return old, edges.edge_weight, edges.edata
+        stays = old.by_position(mask)
+        places, dtype = stays.nonzero().view(-1), old.indptr.dtype
+        ids = old.edge_ids
+        if ids is not None:
+            ids = mask.cumsum(0, dtype=ids.dtype).sub_(1).index_select(0, ids.index_select(0, places))
+        indptr = pointers(stays).index_select(0, old.indptr).to(dtype)
+        return Topology(indptr, old.indices.index_select(0, places), ids, old.num_src), *taken(edges, kept, kept, kept)[2:]
+
+    if isinstance(graph, Graph):
+        topology, weight, edata = rest(graph, masks[None])
+        return Graph.from_topology(topology, weight, graph.ndata, edata, graph.gdata)
+    return _with_relations(graph, {key: Bipartite(*rest(own, masks.get(key))) for key, own in graph.relations.items()})
+
+
+def _with_relations(graph: HeteroGraph, relations: dict[Any, Bipartite]) -> HeteroGraph:
+    return HeteroGraph.from_relations(relations, graph.num_nodes, graph.ndata, None, graph.gdata, graph.reverse_of)
 
 
 def each_graph(graphs: HeteroBatch, change: Callable[[HeteroGraph], HeteroGraph]) -> HeteroBatch:

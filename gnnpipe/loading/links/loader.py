@@ -14,7 +14,7 @@ from gnnpipe.loading.features import Data
 from gnnpipe.loading.links.batch import FlatPairs, LinkBatch, PlainLinkBatch, TypedLinkBatch, by_relation, number_ends
 from gnnpipe.loading.links.columns import Column, Times, look_up_names
 from gnnpipe.loading.links.guards import check_edge_ids, load_without
-from gnnpipe.loading.links.lookup import ListLookup
+from gnnpipe.loading.links.lookup import Found, ListLookup
 from gnnpipe.loading.links.negatives import Corruption, streams_of
 from gnnpipe.loading.links.pool import NodePool
 from gnnpipe.loading.links.rules import Rules
@@ -27,6 +27,8 @@ from gnnpipe.tensors.inputs import ArrayLike, as_int, as_tensor
 from gnnpipe.tensors.times import coarsest, widen
 
 Pairs = TypeVar("Pairs", covariant=True)
+
+_FIXED_AT_ONCE = 2**18  # negatives
 
 
 class LinkLoader(SourceLoader[Any], Generic[Pairs]):
@@ -109,6 +111,7 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         others = [] if known is None else [schema.links(read_pairs(schema.graph, known, "known"))]
         self._known = ListLookup(schema, reduce(Links.joined, others, targets.links)) if self.num_drawn else None
         self._pools: dict[Any, NodePool] = {}
+        self._fixed: tuple[int, Tensor] | None = None  # a seed, and the negatives [2, num_pairs, k] that it gives
         super().__init__(
             targets.runs.total,
             batch_size=batch_size,
@@ -120,7 +123,7 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
             device=device,
             distributed=distributed,
         )
-        self.begin_pass()
+        self._read_arguments()
 
     if TYPE_CHECKING:
 
@@ -155,6 +158,15 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         return [self._targets.links.src, self._targets.links.dst]
 
     def begin_pass(self) -> None:
+        self._read_arguments()
+        # Negatives that depend on neither times nor weights are drawn once.
+        is_settled = self.fixed_negatives and self.seed_time is None and self.negative_prob is None
+        if is_settled and self.num_drawn and self.num_items and (self._fixed is None or self._fixed[0] != self.seed):
+            pieces = torch.arange(self.num_items, device=self.home).split(max(_FIXED_AT_ONCE // self.num_drawn, 1))
+            drawn = [torch.stack(self._draw(self._targets.links.take(index), index, None)[0][:2]) for index in pieces]
+            self._fixed = self.seed, torch.cat(drawn, 1).view(2, self.num_items, -1)
+
+    def _read_arguments(self) -> None:
         super().begin_pass()
         source, graph, targets = self.source, self.source.graph, self._targets
         source.try_out(self.seed_time is not None)
@@ -193,48 +205,51 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
     def make_batch(self, index: Tensor, generator: Generator) -> LinkBatch[Any, Any, Any]:
         runs, seed_time = self._targets.runs, self._rules.seed_time
         index = runs.ordered(index)
-        items, positions = runs.split(index), runs.within(index)
+        items, found = runs.split(index), None
         present = {key: ids for key, ids in items.items() if ids.shape[0]}
         links = targets = self._targets.links.take(index)._replace(
             time=None if seed_time is None else seed_time.of(index)
         )
         if self._own is not None:
             links = targets.joined(self._targets.with_own(targets, present, self._own))
+        elif self._fixed is not None:
+            src, dst = self._fixed[1].index_select(1, index).flatten(1)
+            relation = None if targets.relation is None else targets.relation.repeat_interleave(self.num_drawn)
+            links = targets.joined(Links(src, dst, relation))
         elif self.num_drawn:
-            links = targets.joined(self._draw(targets, positions, generator))
+            negatives, found = self._draw(targets, index, generator)
+            links = targets.joined(negatives)
 
         numbers, times, pairs = number_ends(links)
         by_type, outward = self._schema.nodes.split(numbers), self.source.graph.outward
         seeds, timing = {kind: by_type[kind] for kind in self._targets.node_types}, {}
         if times is not None:
             timing["seed_time"] = outward(dict(zip(seeds, times.split([*map(len, seeds.values())]), strict=True)))
-        blocks, x, edge_x, _ = self._load(targets, seeds, generator, timing)
+        blocks, x, edge_x, _ = self._load(targets, found, seeds, generator, timing)
         y = self._labels.of(present, len(links.src)) if self._labels.agree else None
         if links.relation is None:
             return LinkBatch(blocks, x, pairs, y, index, seeds[None], edge_x, times)
-        flat = FlatPairs(pairs, links.relation, y, positions)
+        flat = FlatPairs(pairs, links.relation, y, runs.within(index))
         own_pairs, own_y = by_relation(flat, self._schema.places, items, seeds)
         own_y = own_y or {key: self._labels.of({key: ids}, own_pairs[key].shape[1]) for key, ids in items.items()}
         return LinkBatch(blocks, x, own_pairs, own_y, items, seeds, edge_x, timing.get("seed_time"), flat, self._widths)
 
-    def _draw(self, targets: Links, positions: Tensor, generator: Generator) -> Links:
+    def _draw(self, targets: Links, index: Tensor, generator: Generator | None) -> tuple[Links, Found | None]:
         if self.fixed_negatives:
             salt = int(np.random.SeedSequence(self.seed).generate_state(1, np.uint64)[0]) >> 1
         else:
-            salt = int(positions.new_empty(()).random_(generator=generator))
-        count, wanted = self.num_drawn, targets
-        if count > 1:
-            wanted = targets.take(torch.arange(len(positions), device=positions.device).repeat_interleave(count))
-        return self._rules.negatives(wanted, streams_of(targets, positions, count, salt), self.corrupt)
+            salt = int(index.new_empty(()).random_(generator=generator))
+        streams = streams_of(targets, self._targets.runs.within(index), self.num_drawn, salt)
+        return self._rules.negatives(targets, streams, self.corrupt)
 
-    def _load(self, targets: Links, seeds: dict[Any, Tensor], generator: Generator, timing: dict[str, Any]) -> Inputs:
+    def _load(self, targets: Links, found: Found | None, seeds: dict[Any, Tensor], generator: Generator, timing: dict[str, Any]) -> Inputs:
         """The seeds' blocks, in which no target shows."""
         source, edges = self.source, self._schema.edges
         if timing and source.sampler is not None:
             timing = timing | {"ties": self.ties}  # whatever the sampler would do by itself
         if not self.exclude:
             return source.load(seeds, generator, **timing)
-        hidden = edges.split(edges.ordered(self._rules.hidden(targets)))
+        hidden = edges.split(edges.ordered(self._rules.hidden(targets, found)))
         hidden = {key: ids for key, ids in hidden.items() if ids.shape[0] or source.graph.collective}
         inputs = load_without(hidden, source, seeds, generator, **timing)
         if source.sampler is not None and source.graph.is_local and targets.relation is None:

@@ -53,14 +53,17 @@ class Lookup:
         count, back = len(links.src), links if turned is None else links.take(turned)
         rows, numbers = self.search(torch.cat([links.src, back.dst]), torch.cat([links.dst, back.src]))
         is_forward = rows < count
+        if rows.shape[0] == 0:
+            return Found(rows, numbers, is_forward)
         if turned is None:
             rows = rows % max(count, 1)
         else:
             rows = torch.cat([torch.arange(count, device=rows.device), turned])[rows]
         if links.relation is None:
             return Found(rows, numbers, is_forward)
-        own, other = links.relation[rows], self.relation_of(numbers)
-        return Found(rows, numbers, is_forward & (own == other)).where(self.schema.mirrors[own, other])
+        own, other = links.relation.index_select(0, rows), self.relation_of(numbers)
+        found = Found(rows, numbers, is_forward & (own == other))
+        return found if self.schema.all_mirror else found.where(self.schema.mirrors[own, other])
 
 
 class PlainLookup(Lookup):
@@ -92,12 +95,14 @@ class TypedLookup(Lookup):
 
     def search(self, src: Tensor, dst: Tensor) -> Hits:
         nodes, rows, numbers = self.schema.nodes, [src[:0]], [src[:0]]
+        kinds = nodes.run_of(both := torch.stack([src, dst]))
+        (src_kind, dst_kind), (src_ids, dst_ids) = kinds.unbind(), both.sub_(nodes.ptr.take(kinds)).unbind()
         for (src_type, dst_type), group in self._groups.items():
-            src_ids, dst_ids = src - nodes.first[src_type], dst - nodes.first[dst_type]
-            fits = (src_ids >= 0) & (src_ids < nodes.count[src_type]) & (dst_ids >= 0)
-            if len(asked := (fits & (dst_ids < nodes.count[dst_type])).nonzero().view(-1)):
-                for (own_rows, edge_ids), first in self._search_group(group, src_ids[asked], dst_ids[asked]):
-                    rows.append(asked[own_rows])
+            fits = (src_kind == nodes.place[src_type]).logical_and_(dst_kind == nodes.place[dst_type])
+            if (asked := fits.nonzero().view(-1)).shape[0]:
+                ids = src_ids.index_select(0, asked), dst_ids.index_select(0, asked)
+                for (own_rows, edge_ids), first in self._search_group(group, *ids):
+                    rows.append(asked.index_select(0, own_rows))
                     numbers.append(edge_ids + first)
         return torch.cat(rows), torch.cat(numbers)
 
@@ -157,6 +162,26 @@ class ListLookup(Lookup):
     def relation_of(self, numbers: Tensor) -> Tensor:
         assert self._relation is not None
         return self._relation[numbers]
+
+
+class Along(Lookup):
+    """Finds the edges of `targets` in the first search that is made anyway."""
+
+    def __init__(self, lookup: Lookup, targets: Links) -> None:
+        super().__init__(lookup.schema)
+        self._lookup, self._targets = lookup, targets
+        self._found: Found | None = None
+
+    def between(self, links: Links, turned: Tensor | None = None) -> Found:
+        if self._found is not None:
+            return self._lookup.between(links, turned)
+        count, found = links.src.shape[0], self._lookup.between(links.joined(self._targets))
+        own = found.where(is_target := found.rows >= count)
+        self._found = own._replace(rows=own.rows - count)
+        return found.where(~is_target)
+
+    def of_targets(self) -> Found:
+        return self._lookup.between(self._targets) if self._found is None else self._found
 
 
 class InStep(Lookup):

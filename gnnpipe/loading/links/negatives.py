@@ -18,7 +18,7 @@ Corruption = Literal["dst", "src", "both"]
 
 _SIDES = {"src": (0,), "dst": (1,), "both": (0, 1)}
 _MAX_CANDIDATES = 2**20  # held at once
-_ROUNDS = (1, 4, 16, 64, 256, 1024, 4096)  # tries per negative
+_ROUNDS = (4, 16, 64, 256, 1024, 4096)  # tries per negative, after the first
 _STEP = 0x9E3779B97F4A7C15 - 2**64  # from one number of a stream to the next, as in SplitMix64
 _LISTED, _SECOND_CHANCE, _STREAM = 2**14, 2**15, 2**16  # places in a stream, after the tries, and its length
 _FACTORS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x369DEA0F31A53F85, 0x27BB2EE687B0B0FD)  # odd and unrelated
@@ -30,8 +30,13 @@ def streams_of(targets: Links, positions: Tensor, count: int, salt: int) -> Tens
     for part, factor in zip((positions, *targets[:3]), _FACTORS, strict=True):
         if part is not None:
             keys.add_(part, alpha=factor)
-    starts = torch.arange(0, count * _STREAM, _STREAM, device=keys.device)
-    return _mixed(keys)[:, None].add(starts, alpha=_STEP).view(-1)
+    keys = _mixed(keys)
+    return keys if count == 1 else _advanced(keys, torch.arange(0, count * _STREAM, _STREAM, device=keys.device))
+
+
+def _advanced(streams: Tensor, places: Tensor) -> Tensor:
+    """[streams * places]: each stream from each of the places on."""
+    return streams[:, None].add(places, alpha=_STEP).view(-1)
 
 
 def _mixed(keys: Tensor) -> Tensor:
@@ -41,9 +46,9 @@ def _mixed(keys: Tensor) -> Tensor:
     return keys
 
 
-def _uniform(streams: Tensor, places: Tensor) -> Tensor:
-    """[streams * places] float64 in [0, 1), from the high bits, which are the best mixed."""
-    bits = _mixed(streams[:, None].add(places, alpha=_STEP)).view(-1).bitwise_right_shift_(11)
+def _uniform(streams: Tensor, place: int) -> Tensor:
+    """Each stream's number at `place`: float64 in [0, 1), from the high bits, which are the best mixed."""
+    bits = _mixed(streams + ((place * _STEP + 2**63) % 2**64 - 2**63)).bitwise_right_shift_(11)
     return bits.double().mul_(2.0**-53).add_(0.5)
 
 
@@ -77,30 +82,36 @@ class Drawer:
     def _draw(self, wanted: Links, streams: Tensor, sides: tuple[int, ...], place: int) -> Tensor:
         """-1 where nothing is free. A row tries ever more often, until it is cheaper to list its choices."""
         reach = {side: self.pools[side].reach(streams, wanted.time, self.ties) for side in sides}
-        size = reach[sides[0]] if len(sides) == 1 else reach[0] * reach[1]
-        ends, waiting, listed = streams.new_full([2, len(streams)], -1), size.nonzero().view(-1), place + _LISTED
+        ends, listed = self._try(wanted, streams, reach, place, 1), place + _LISTED
+        waiting = (ends[0] < 0).nonzero().view(-1)
         for tries in _ROUNDS:
-            for rows in waiting.split(_MAX_CANDIDATES // tries) if len(waiting) else ():
-                owners = rows if tries == 1 else rows.repeat_interleave(tries)
-                places = torch.arange(place, place + 2 * tries, 2, device=rows.device)
-                nodes = {
-                    side: self.pools[side].draw(_uniform(streams[rows], places + side), reach[side][owners])
-                    for side in sides
-                }
-                tried = self._with_ends(wanted.take(owners), nodes)
-                found, first = self._allowed(tried, sides).view(-1, tries).max(1)
-                first += torch.arange(0, len(owners), tries, device=rows.device)
-                ends[:, rows] = torch.stack([tried.src[first], tried.dst[first]]).where(found, -1)
-            waiting, place = waiting[ends[0, waiting] < 0], place + 2 * tries
-            if len(waiting) == 0:
+            if waiting.shape[0] == 0:
                 break
-            if tries >= 16:
-                is_small = size[waiting] <= min(16 * tries**2, 2**24)
-                few, waiting = waiting[is_small], waiting[~is_small]
+            place += 2 * tries // 4
+            for rows in waiting.split(_MAX_CANDIDATES // tries):
+                own = {side: reach[side].index_select(0, rows) for side in sides}
+                ends[:, rows] = self._try(wanted.take(rows), streams.index_select(0, rows), own, place, tries)
+            waiting = waiting[ends[0, waiting] < 0]
+            if tries >= 16 and waiting.shape[0]:
+                size = torch.stack([reach[side][waiting] for side in sides]).prod(0)
+                is_small = size <= min(16 * tries**2, 2**24)
+                few, waiting = waiting[is_small & (size > 0)], waiting[~is_small]
                 if len(few):
-                    uniform = _uniform(streams[few], few.new_full([1], listed))
+                    uniform = _uniform(streams[few], listed)
                     ends[:, few] = self._draw_listed(wanted.take(few), uniform, {i: reach[i][few] for i in sides})
         return ends
+
+    def _try(self, wanted: Links, streams: Tensor, reach: dict[int, Tensor], place: int, tries: int) -> Tensor:
+        """[2, num_wanted]: for each, the first of `tries` draws that is allowed, or else -1."""
+        if tries > 1:
+            owners = torch.arange(len(streams), device=streams.device).repeat_interleave(tries)
+            places = torch.arange(0, 2 * tries, 2, device=streams.device)
+            own = {side: counts.index_select(0, owners) for side, counts in reach.items()}
+            ends = self._try(wanted.take(owners), _advanced(streams, places), own, place, 1).view(2, -1, tries)
+            return ends.gather(2, (ends[:1] >= 0).max(2, keepdim=True).indices.expand(2, -1, 1)).squeeze(2)
+        nodes = {side: self.pools[side].draw(_uniform(streams, place + side), own) for side, own in reach.items()}
+        tried = self._with_ends(wanted, nodes)
+        return torch.stack([tried.src, tried.dst]).where(self._allowed(tried, reach), -1)
 
     def _allowed(self, links: Links, sides: Iterable[int]) -> Tensor:
         allowed = self.are_free(links)
@@ -111,7 +122,7 @@ class Drawer:
         return allowed
 
     def _with_ends(self, links: Links, nodes: dict[int, Tensor]) -> Links:
-        src, dst = (nodes[i] + self.first_nodes[i] if i in nodes else own for i, own in enumerate(links[:2]))
+        src, dst = (nodes[i].add(self.first_nodes[i]) if i in nodes else own for i, own in enumerate(links[:2]))
         return links._replace(src=src, dst=dst)
 
     def _draw_listed(self, wanted: Links, uniform: Tensor, reach: dict[int, Tensor]) -> Tensor:

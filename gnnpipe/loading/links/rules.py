@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.loading.links.columns import Times
-from gnnpipe.loading.links.lookup import Found, InStep, Lookup
+from gnnpipe.loading.links.lookup import Along, Found, InStep, Lookup
 from gnnpipe.loading.links.negatives import Corruption, Drawer
 from gnnpipe.loading.links.pool import NodePool
 from gnnpipe.loading.links.schema import Links
@@ -29,9 +29,9 @@ class Rules:
     pools: Mapping[Any, NodePool]  # by node type
     groups: Mapping[tuple[Any, Any], Tensor]  # for each two node types that targets have, a mask over the relations
 
-    def hidden(self, targets: Links) -> Tensor:
-        """The numbers of the edges that would give `targets` away."""
-        found = self.edges.between(targets)
+    def hidden(self, targets: Links, found: Found | None = None) -> Tensor:
+        """The numbers of the edges that would give `targets` away, which may have been `found` already."""
+        found = self.edges.between(targets) if found is None else found
         return found.numbers if self.edge_time is None else found.numbers[self._judge(found, targets)[1]]
 
     def _judge(self, found: Found, links: Links) -> tuple[Tensor, Tensor]:
@@ -41,20 +41,22 @@ class Rules:
         is_timeless, is_there, is_tied = self.edge_time.compare(found.numbers, links.time[found.rows])
         return is_there, is_timeless | is_tied if self.ties else is_timeless
 
-    def negatives(self, wanted: Links, streams: Tensor, corrupt: Corruption) -> Links:
-        """A negative for each of `wanted`."""
-        schema = self.edges.schema
+    def negatives(self, targets: Links, streams: Tensor, corrupt: Corruption) -> tuple[Links, Found | None]:
+        """Those of each target in turn, one per stream; and if they are to be hidden, the targets' edges."""
+        schema, count, wanted = self.edges.schema, targets.src.shape[0], targets
+        if streams.shape[0] > count:
+            wanted = targets.take(torch.arange(count, device=schema.device).repeat_interleave(len(streams) // count))
         with InStep(self.edges) if schema.graph.collective else nullcontext(self.edges) as edges:
-            drawn = streams.new_empty(2, len(streams))
+            along, drawn = Along(edges, targets), streams.new_empty(2, streams.shape[0])
+            are_free = partial(self._are_free, along if self.hides else edges)
             for (src_type, dst_type), has_ends in self.groups.items():
                 pools = self.pools[src_type], self.pools[dst_type]
-                firsts = schema.nodes.first[src_type], schema.nodes.first[dst_type]
-                drawer = Drawer(pools, firsts, partial(self._are_free, edges), self.ties)
+                drawer = Drawer(pools, (schema.nodes.first[src_type], schema.nodes.first[dst_type]), are_free, self.ties)
                 if len(self.groups) == 1:
                     drawn = drawer.draw(wanted, streams, corrupt)
                 elif len(rows := has_ends[wanted.relation].nonzero().view(-1)):
                     drawn[:, rows] = drawer.draw(wanted.take(rows), streams[rows], corrupt)
-        return wanted._replace(src=drawn[0], dst=drawn[1])
+            return Links(drawn[0], drawn[1], *wanted[2:]), along.of_targets() if self.hides else None
 
     def _are_free(self, edges: Lookup, links: Links) -> Tensor:
         """A negative is no link and no loop, and has no edge that a target in its place would hide.
@@ -63,10 +65,10 @@ class Rules:
         """
         assert self.known is not None
         is_free, known = links.src != links.dst, self.known.between(links)
-        if self.seed_time is not None and links.time is not None:
+        if self.seed_time is not None and links.time is not None and known.rows.shape[0]:
             known = known.where(self.seed_time.compare(known.numbers, links.time[known.rows])[1])
         found = edges.between(links, None if self.hides else known.rows[~known.is_copy])
-        if self.hides and links.time is None:
+        if (self.hides and links.time is None) or found.rows.shape[0] == 0:
             return is_free.index_fill_(0, torch.cat([found.rows, known.rows]), False)
         is_there, shows = self._judge(found, links)
         has_mirror = torch.zeros_like(is_free).index_fill_(0, found.rows[is_there & ~found.is_copy], True)

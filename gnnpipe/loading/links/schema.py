@@ -38,10 +38,12 @@ class Runs:
     def __init__(self, counts: Mapping[Any, int], device: torch.device) -> None:
         bounds = list(accumulate(counts.values(), initial=0))
         self.count, self.first, self.total = dict(counts), dict(zip(counts, bounds, strict=False)), bounds[-1]
+        self.place = {key: place for place, key in enumerate(counts)}
         self.ptr = torch.tensor(bounds, device=device)
+        self._ends = self.ptr[1:]
 
     def run_of(self, numbers: Tensor) -> Tensor:
-        return torch.searchsorted(self.ptr, numbers, right=True) - 1
+        return torch.searchsorted(self._ends, numbers, right=True)
 
     def ordered(self, numbers: Tensor) -> Tensor:
         """So that they come run by run."""
@@ -49,14 +51,14 @@ class Runs:
 
     def within(self, numbers: Tensor) -> Tensor:
         """Each one's id within its run."""
-        return numbers if len(self.count) == 1 else numbers - self.ptr[self.run_of(numbers)]
+        return numbers if len(self.count) == 1 else numbers - self.ptr.take(self.run_of(numbers))
 
     def split(self, numbers: Tensor) -> dict[Any, Tensor]:
         """Numbers that come run by run, as ids within their run."""
         if len(self.count) == 1:
             return dict.fromkeys(self.count, numbers)
         run = self.run_of(numbers)
-        parts = (numbers - self.ptr[run]).split(run.bincount(minlength=len(self.count)).tolist())
+        parts = (numbers - self.ptr.take(run)).split_with_sizes(run.bincount(minlength=len(self.count)).tolist())
         return dict(zip(self.count, parts, strict=True))
 
 
@@ -71,8 +73,9 @@ class Schema:
             Runs({key: 2**62 if count is None else count for key, count in counts.items()}, graph.device)
             for counts in (graph.num_nodes, graph.num_edges)
         )
-        self.places = {key: place for place, key in enumerate(graph.num_edges)}
+        self.places = self.edges.place
         self.mirrors = _mirrors(self.places, getattr(graph.given, "reverse_of", {}), reverse or {}).to(graph.device)
+        self.all_mirror = bool(self.mirrors.all())
 
     def links(self, pairs: Mapping[Any, Tensor]) -> Links:
         """From [2, num_pairs] by relation, in ids within their types."""

@@ -19,7 +19,7 @@ from gnnpipe.loading.links.schema import Name, Reverse, Schema, ends_of
 from gnnpipe.sampling.arguments import check_generator
 from gnnpipe.tensors.inputs import ArrayLike
 from gnnpipe.tensors.times import Clock, coarsest, widen
-from gnnpipe.transforms.rebuilding import EdgeList, Edges, map_edges, taken
+from gnnpipe.transforms.rebuilding import keep_edges
 
 Kind = TypeVar("Kind")
 Part = TypeVar("Part")
@@ -129,23 +129,21 @@ def split_edges(
     pairs = {key: (graph if key is None else graph[key]).topology.edge_index() for key in chosen}
     if edge_time is None:
         ids = _at_random(schema, pairs, valid, test, by, generator)
-        held = schema.links({key: pairs[key][:, torch.cat(ids[key][1:])] for key in chosen})
-        stays = torch.ones(schema.edges.total, dtype=torch.bool, device=graph.device)
-        stays.index_fill_(0, graph_lookup(schema, chosen).between(held).numbers, False)
+        held = {key: torch.cat(ids[key][1:]) for key in chosen}
+        if by == "edge" and schema.with_mirrors(chosen) == chosen:  # all that goes is listed
+            gone = torch.cat([own + schema.edges.first[key] for key, own in held.items()])
+        else:
+            links = schema.links({key: pairs[key].gather(1, own.expand(2, -1)) for key, own in held.items()})
+            gone = graph_lookup(schema, chosen).between(links).numbers
+        stays = torch.ones(schema.edges.total, dtype=torch.bool, device=graph.device).index_fill_(0, gone, False)
         masks = dict(zip(schema.places, stays.split(list(schema.edges.count.values())), strict=True))
     else:
         ids, masks = _by_time(_times(schema, chosen, edge_time), chosen, valid, test)
 
-    def rest(old: Edges, key: Any) -> EdgeList | None:
-        if (mask := masks.get(key)) is None or (key not in pairs and mask.all()):
-            return None
-        kept, (src, dst) = mask.nonzero().view(-1), pairs[key] if key in pairs else old.topology.edge_index()
-        return taken(old, src.index_select(0, kept), dst.index_select(0, kept), kept)
-
     parts = [{key: pairs[key].gather(1, ids[key][i].expand(2, -1)) for key in chosen} for i in range(3)]
     parts += [{key: ids[key][i].clone() for key in chosen} for i in range(3)]
     is_one = not isinstance(relation, list)
-    return EdgeSplit(map_edges(graph, rest), *(part[chosen[0]] if is_one else part for part in parts))
+    return EdgeSplit(keep_edges(graph, masks), *(part[chosen[0]] if is_one else part for part in parts))
 
 
 def _read(graph: Any, relation: Name | list[Name] | None) -> tuple[Any, list[Any]]:
@@ -192,10 +190,12 @@ def _at_random(
 
     # A link counts towards the shares of the first relation that has it.
     run = torch.zeros_like(links.src) if run is None else run
-    owner, by_owner = run[listed[first[order]]].sort(stable=True)
-    order = order[by_owner]
-    ptr, places = concatenate_ranges(first[order], size[order])
-    listed = listed[places]
+    owner = run.take(listed.take(first.take(order)))
+    if len(ids) > 1:
+        owner, by_owner = owner.sort(stable=True)
+        order = order.take(by_owner)
+    ptr, places = concatenate_ranges(first.take(order), size.take(order))
+    listed = listed.take(places)
     part = torch.zeros_like(listed)
     bounds = torch.searchsorted(owner, torch.arange(len(ids) + 1, device=device)).tolist()
     for low_link, high_link in pairwise(bounds):
@@ -205,10 +205,11 @@ def _at_random(
         else:
             cuts = [_nearest(ends, int(ends[0]) + share * int(ends[-1] - ends[0])) for share in (valid, valid + test)]
         part[int(ends[0]) : cuts[0]], part[cuts[0] : cuts[1]] = 1, 2
-    group = part.add_(run[listed], alpha=3)
+    group = part.add_(run.take(listed), alpha=3)
     if by == "edge":
         group, listed = torch.empty_like(group).scatter_(0, listed, group), torch.arange(len(group), device=device)
-    pieces = torch.cat(ids)[listed[group.argsort(stable=True)]].split(group.bincount(minlength=3 * len(ids)).tolist())
+    by_group = group.to(torch.int16 if 3 * len(ids) < 2**15 else torch.int64).argsort(stable=True)
+    pieces = torch.cat(ids).take(listed.take(by_group)).split(group.bincount(minlength=3 * len(ids)).tolist())
     return {key: list(pieces[3 * i : 3 * i + 3]) for i, key in enumerate(pairs)}
 
 

@@ -113,10 +113,10 @@ class Labels:
     def of(self, items: Mapping[Any, Tensor], count: int) -> Tensor:
         """[count, ...], for `items` of relations whose labels agree in dtype and shape."""
         if self.column is None:
-            parts = [torch.ones(sum(map(len, items.values())), device=self.device)]
+            parts = [torch.ones(sum(ids.shape[0] for ids in items.values()), device=self.device)]
         else:
             parts = [*self.column.take(items).values()]
-        return concatenate([*parts, parts[0].new_zeros(count - sum(map(len, parts)), *parts[0].shape[1:])])
+        return concatenate([*parts, parts[0].new_zeros(count - sum(rows.shape[0] for rows in parts), *parts[0].shape[1:])])
 
 
 def read_pairs(graph: Adapter, pairs: Any, name: str) -> dict[Any, Tensor]:
