@@ -32,6 +32,7 @@ from gnnpipe.sampling.walks import Walks
 from gnnpipe.storage.folders import Folder
 from gnnpipe.storage.objects import from_content
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, as_int, as_tensor, check_range
+from gnnpipe.tensors.scratch import node_table
 from gnnpipe.tensors.times import Clock, as_array, as_nanoseconds
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ class RemoteStore:
                 f"address {address} has no TLS, which only loopback may lack; use {address._replace(tls=True)}"
             )
         check_timeout(timeout)
+        node_table(0, _CPU)  # as for a local sampler, freed memory is then kept for the next call
         self.address, self.timeout, self.retries = address, timeout, as_int(retries, "retries")
         self._arguments = address, token, certificate, timeout, retries, edata
         self._finds_token = token is None and address.is_loopback
