@@ -8,7 +8,7 @@ from node_classification import GraphSAGE, read_graph
 from tqdm import trange
 
 import gnnpipe
-from gnnpipe.loading.subgraphs import SubgraphLoader
+from gnnpipe import SubgraphLoader
 
 
 class SubgraphSAGE(GraphSAGE):

@@ -12,7 +12,15 @@ from gnnpipe.block import Block, Neighbors
 from gnnpipe.columns import Ragged, Strings
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
-from gnnpipe.loading import GraphLoader, LinkLoader, NodeLoader, infer_layerwise, rank_links, split_edges
+from gnnpipe.loading import (
+    GraphLoader,
+    LinkLoader,
+    NodeLoader,
+    SubgraphLoader,
+    infer_layerwise,
+    rank_links,
+    split_edges,
+)
 from gnnpipe.loading.links import splitting
 from gnnpipe.messages import aggregate_edges, edge_softmax
 from gnnpipe.sampling import sample_blocks, sample_neighbors, to_block
@@ -32,6 +40,7 @@ __all__ = [
     "NodeLoader",
     "Ragged",
     "Strings",
+    "SubgraphLoader",
     "aggregate",
     "aggregate_edges",
     "batch",

@@ -384,7 +384,7 @@ def _steps(loader: Any, ids: Callable[[Any], tuple[Tensor, Tensor]]) -> Job:
 
 
 def our_steps(graph: str, seeds: int, method: str) -> Job:
-    from gnnpipe.loading.subgraphs import SubgraphLoader
+    from gnnpipe import SubgraphLoader
 
     if method == "GraphSAINT":
         loader = SubgraphLoader(csc(graph), draw="walks", batch_size=seeds, num_threads=0)

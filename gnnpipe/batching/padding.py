@@ -98,9 +98,7 @@ def _room(wanted: int, what: str, count: int, needs_one: bool) -> int:
     return room
 
 
-def _padded_data(
-    data: Mapping[str, Column], name: str, rows: int, room: int, device: torch.device
-) -> dict[str, Any]:
+def _padded_data(data: Mapping[str, Column], name: str, rows: int, room: int, device: torch.device) -> dict[str, Any]:
     is_real = data["is_real"] if "is_real" in data else torch.ones(rows, dtype=torch.bool, device=device)
     if getattr(is_real, "dtype", None) != torch.bool:
         raise ValueError(f"{name}['is_real'] is where pad keeps its mask, but holds other data; rename those")

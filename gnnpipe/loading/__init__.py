@@ -14,6 +14,7 @@ from gnnpipe.loading.links import (
     split_edges,
 )
 from gnnpipe.loading.nodes import MiniBatch, NodeLoader, PlainMiniBatch, TypedMiniBatch
+from gnnpipe.loading.subgraphs import SubgraphLoader
 
 __all__ = [
     "EdgeSplit",
@@ -26,6 +27,7 @@ __all__ = [
     "NodeLoader",
     "PlainLinkBatch",
     "PlainMiniBatch",
+    "SubgraphLoader",
     "TypedLinkBatch",
     "TypedMiniBatch",
     "infer_layerwise",

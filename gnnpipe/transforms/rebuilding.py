@@ -75,7 +75,9 @@ def keep_edges(graph: Graph | HeteroGraph, masks: Mapping[Any, Tensor]) -> Graph
         if ids is not None:
             ids = mask.cumsum(0, dtype=ids.dtype).sub_(1).index_select(0, ids.index_select(0, places))
         indptr = pointers(stays).index_select(0, old.indptr).to(dtype)
-        return Topology(indptr, old.indices.index_select(0, places), ids, old.num_src), *taken(edges, kept, kept, kept)[2:]
+        return Topology(indptr, old.indices.index_select(0, places), ids, old.num_src), *taken(edges, kept, kept, kept)[
+            2:
+        ]
 
     if isinstance(graph, Graph):
         topology, weight, edata = rest(graph, masks[None])

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import gnnpipe
-from gnnpipe.loading.subgraphs import SubgraphLoader
+from gnnpipe import SubgraphLoader
 from tests.sampling.test_subgraphs import check_subgraph
 from tests.sampling.test_typed_walks import shop
 from tests.sampling_reference import fits, star

@@ -11,8 +11,7 @@ import pytest
 import torch
 
 import gnnpipe
-from gnnpipe import sampling
-from gnnpipe.loading.subgraphs import SubgraphLoader
+from gnnpipe import SubgraphLoader, sampling
 
 PAGE = (Path(__file__).parents[2] / "docs" / "samplers.md").read_text("utf-8")
 HEAD, _, *ROWS = (

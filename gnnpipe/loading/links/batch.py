@@ -74,8 +74,12 @@ def by_relation(
     order, totals = flat.relation.argsort(stable=True), flat.relation.bincount(minlength=len(places)).tolist()
     counts = [totals[places[key]] for key in relations]
     local = torch.cat([torch.arange(len(ids), device=ids.device) for ids in seeds.values()])
-    pairs = dict(zip(relations, local.take(flat.pairs.gather(1, order.expand(2, -1))).split_with_sizes(counts, 1), strict=True))
-    return pairs, None if flat.y is None else dict(zip(relations, flat.y.index_select(0, order).split_with_sizes(counts), strict=True))
+    pairs = dict(
+        zip(relations, local.take(flat.pairs.gather(1, order.expand(2, -1))).split_with_sizes(counts, 1), strict=True)
+    )
+    return pairs, None if flat.y is None else dict(
+        zip(relations, flat.y.index_select(0, order).split_with_sizes(counts), strict=True)
+    )
 
 
 def number_ends(links: Links) -> tuple[Tensor, Tensor | None, Tensor]:

@@ -242,7 +242,14 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         streams = streams_of(targets, self._targets.runs.within(index), self.num_drawn, salt)
         return self._rules.negatives(targets, streams, self.corrupt)
 
-    def _load(self, targets: Links, found: Found | None, seeds: dict[Any, Tensor], generator: Generator, timing: dict[str, Any]) -> Inputs:
+    def _load(
+        self,
+        targets: Links,
+        found: Found | None,
+        seeds: dict[Any, Tensor],
+        generator: Generator,
+        timing: dict[str, Any],
+    ) -> Inputs:
         """The seeds' blocks, in which no target shows."""
         source, edges = self.source, self._schema.edges
         if timing and source.sampler is not None:

@@ -51,7 +51,9 @@ class Rules:
             are_free = partial(self._are_free, along if self.hides else edges)
             for (src_type, dst_type), has_ends in self.groups.items():
                 pools = self.pools[src_type], self.pools[dst_type]
-                drawer = Drawer(pools, (schema.nodes.first[src_type], schema.nodes.first[dst_type]), are_free, self.ties)
+                drawer = Drawer(
+                    pools, (schema.nodes.first[src_type], schema.nodes.first[dst_type]), are_free, self.ties
+                )
                 if len(self.groups) == 1:
                     drawn = drawer.draw(wanted, streams, corrupt)
                 elif len(rows := has_ends[wanted.relation].nonzero().view(-1)):

@@ -116,7 +116,9 @@ class Labels:
             parts = [torch.ones(sum(ids.shape[0] for ids in items.values()), device=self.device)]
         else:
             parts = [*self.column.take(items).values()]
-        return concatenate([*parts, parts[0].new_zeros(count - sum(rows.shape[0] for rows in parts), *parts[0].shape[1:])])
+        return concatenate(
+            [*parts, parts[0].new_zeros(count - sum(rows.shape[0] for rows in parts), *parts[0].shape[1:])]
+        )
 
 
 def read_pairs(graph: Adapter, pairs: Any, name: str) -> dict[Any, Tensor]:
