@@ -137,9 +137,8 @@ def main(arguments: list[str] | None = None) -> int:
 
     torch.manual_seed(0)
     on_cpu, on_device = load(args.graph, CPU), load(args.graph, device)
-    print(
-        f"\n{graphs.label(args.graph)}, {SEEDS:,} seeds, {FANOUTS}\n\n| M edges a second | CPU | device |\n|---|---|---|"
-    )
+    print(f"\n{graphs.label(args.graph)}, {SEEDS:,} seeds, {FANOUTS}")
+    print("\n| M edges a second | CPU | device |\n|---|---|---|")
     rates = [time_samplers(graph, args.seconds) for graph in (on_cpu, on_device)]
     for sampler in rates[0]:
         print(f"| {sampler} | {rates[0][sampler] / 1e6:.1f} | {rates[1][sampler] / 1e6:.1f} |")

@@ -1,7 +1,7 @@
 """One sampled layer, before and after compaction."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -146,7 +146,7 @@ class Block(Adjacency, Castable):
         return self._gather() if torch.compiler.is_compiling() else self._gathered
 
     @property
-    def _weight(self) -> Tensor | None:  # type: ignore[override]
+    def _weight(self) -> Tensor | None:
         if self._has_own_weight or self._draw is None:
             return self._own_weight
         if self._draw._weight is None:
@@ -210,9 +210,9 @@ class Block(Adjacency, Castable):
             return state | {"edge_ids": self.edge_ids, "degrees": self._degrees}
         return state | {"drawn_ids": draw.drawn_ids(), "degrees": self._degrees}
 
-    def _own_edata(self) -> dict[str, Column]:
+    def _own_edata(self) -> Mapping[str, Column]:
         """`Fields` knows how sparse data travel."""
-        return Fields("edata", self.num_edges, self.device, self.edata) if self.edata else {}
+        return Fields("edata", self.num_edges, self.device, cast(Any, self.edata)) if self.edata else {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)

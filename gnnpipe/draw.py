@@ -17,6 +17,7 @@ class Draw(Adjacency):
     """
 
     _whole: "Draw | None" = None
+    _begin = _first_id = 0
 
     def __init__(
         self, indptr: Tensor, columns: Tensor, num_src: int, positions: Tensor, graph_ids: Tensor | None

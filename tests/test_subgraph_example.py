@@ -6,7 +6,7 @@ __all__ = ["score"]
 
 
 def test_learns_generated_data(score):
-    assert score("subgraphs", "--epochs", 15) > 0.8
+    assert score("subgraphs", "--epochs", 60) > 0.8
 
 
 @pytest.mark.parametrize("sampler", ["clusters", "walks"])

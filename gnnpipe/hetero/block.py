@@ -177,7 +177,7 @@ class HeteroBlock(Castable):
         # One running sum makes every relation's pointers: where one begins, it takes back the edges before.
         steps = row_ptr.new_zeros(sum(lengths) + 1).scatter_(0, begins[1:], edge_bounds.diff().neg_().to(row_ptr.dtype))
         steps[1:].scatter_(0, ends, row_ptr[rows[0] : rows[-1] + 1].diff())
-        pointers = steps[:-1].cumsum_(0).split_with_sizes(lengths)
+        pointers = list(steps[:-1].cumsum_(0).split_with_sizes(lengths))
         if degrees is None:
             return pointers, [None] * len(lengths)
         spread = degrees.new_zeros(sum(lengths)).scatter_(0, ends, degrees[rows[0] : rows[-1]])

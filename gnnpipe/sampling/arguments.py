@@ -98,13 +98,18 @@ def check_generator(generator: object, device: torch.device) -> None:
         )
 
 
-def named(value: ArrayOrName | None, data: Mapping[str, Tensor], what: str) -> ArrayLike | None:
+def named(value: ArrayOrName, data: Mapping[str, Tensor], what: str) -> ArrayLike:
     """The data of the graph that `value` names, or else itself."""
     if not isinstance(value, str):
         return value
     if value not in data:
         raise ValueError(f"{what} is {value!r}, but the graph's data there are {list(data)}; or pass a tensor")
     return data[value]
+
+
+def is_one_time(seed_time: object) -> bool:
+    """As opposed to a time per seed, or the name of such."""
+    return not isinstance(seed_time, (str, Mapping, Sequence)) and getattr(seed_time, "ndim", None) in (None, 0)
 
 
 def as_prob(prob: ArrayLike, topology: Topology) -> Tensor:

@@ -14,9 +14,10 @@ from gnnpipe.kernels.pick.choice import running_shares
 from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.sample.steps import Leg
 from gnnpipe.kernels.sample.walks import Course, Taken
-from gnnpipe.sampling.arguments import Options, as_prob, check_edge_dir, check_prob, named
+from gnnpipe.sampling.arguments import Options, as_prob, check_prob, is_one_time, named
 from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.timeline import Timed
+from gnnpipe.tensors.checks import check_edge_dir
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 
 Metapath = Sequence[Relation | str]
@@ -44,8 +45,7 @@ class OneRelation(Plain):
             times = _share(options.node_time, found, graph.ndata, by_type, "node_time")
             self._timed[1].append(Timed(f"node_time[{found!r}]", times, topology.num_src))
         if (given := options.seed_time) is not None:
-            is_one = not (isinstance(given, (str, Mapping, Sequence)) or getattr(given, "ndim", 0))
-            times = given if is_one else _share(given, node_type, graph.ndata, by_type, "seed_time")
+            times = given if is_one_time(given) else _share(given, node_type, graph.ndata, by_type, "seed_time")
             is_name = isinstance(given[node_type] if isinstance(given, Mapping) else given, str)
             self._timed[2].append(Timed(f"seed_time[{node_type!r}]", times[seeds] if is_name else times, len(seeds)))
         exclude = None if options.exclude is None else by_relation(options.exclude, edata, "exclude").get(key)
@@ -59,7 +59,7 @@ class OneRelation(Plain):
     def _times(self) -> tuple[list[Timed], list[Timed], list[Timed]]:
         return self._timed[0], self._timed[1], self._timed[2]
 
-    def _check_everything(self) -> None:
+    def check_everything(self) -> None:
         if self.weights is not None:
             with naming("prob", self.key):
                 check_prob(self.weights.prob)

@@ -17,7 +17,7 @@ from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.sample.layers import Layer
 from gnnpipe.kernels.sample.subgraphs import extract_subgraph, find_inside, take_inside
 from gnnpipe.kernels.sample.view import Frontier, count_ids
-from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Options, Window
+from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Options, Window, is_one_time
 from gnnpipe.sampling.engine import sample_layers
 from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.routes import Metapath, Route, as_times_are_now
@@ -73,7 +73,7 @@ def induced_subgraph(
     >>> sub.node_ids.tolist(), sub.seed_index.tolist(), sub.edge_ids.tolist(), sub.edge_index.tolist()
     ([3, 0, 2], [0, 1, 0, 2], [2], [[2], [0]])
     """
-    if seed_time is not None and (isinstance(seed_time, (str, Mapping, Sequence)) or getattr(seed_time, "ndim", 0)):
+    if seed_time is not None and not is_one_time(seed_time):
         raise ValueError(
             "seed_time must be one time, as all nodes of an induced subgraph share its edges; "
             "khop_subgraph takes a time per seed"

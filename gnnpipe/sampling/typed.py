@@ -16,7 +16,7 @@ from gnnpipe.kernels.pick.rules import Rule
 from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.sample.layers import Layer, Rules
 from gnnpipe.kernels.sample.view import Frontier
-from gnnpipe.sampling.arguments import Options, as_fanout, as_prob, check_prob, named, per_layer
+from gnnpipe.sampling.arguments import Options, as_fanout, as_prob, check_prob, is_one_time, named, per_layer
 from gnnpipe.sampling.prepared import Prepared
 from gnnpipe.sampling.timeline import Past, Timed
 from gnnpipe.tensors.checks import check_edge_dir
@@ -152,7 +152,7 @@ class Typed(Prepared[HeteroBlock]):
     def _seed_times(self) -> list[Timed]:
         """In the order of the user's seeds."""
         given, seeds = self.options.seed_time, self.given
-        is_one = isinstance(given, str) or not (isinstance(given, (Mapping, Sequence)) or getattr(given, "ndim", 0))
+        is_one = isinstance(given, str) or is_one_time(given)
         times = dict.fromkeys(seeds, given) if is_one else by_type(given, self.fused.num_nodes, "seed_time")
         if times.keys() != seeds.keys():
             raise ValueError(f"seed_time has the node types {list(times)}, but needs those of seeds: {list(seeds)}")

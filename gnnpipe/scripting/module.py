@@ -111,7 +111,7 @@ class NeighborSampler(BoundSampler):
         return graph, self.prob
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         if "_options" not in state:  # pickled before samplers had times
             self._bind_rest(self.num_nodes, None, Options(self.replace))
 

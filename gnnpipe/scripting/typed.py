@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ from gnnpipe.sampling.arguments import ByRelation, ByType, EdgeDir, Options, Typ
 from gnnpipe.sampling.typed import Typed
 from gnnpipe.scripting.bound import BoundSampler, own_times, vectors
 from gnnpipe.scripting.tuples import BlockTuple, Nodes, make_block
+from gnnpipe.tensors.inputs import ArrayLike
 
 
 class HeteroLayer:
@@ -95,14 +96,13 @@ class HeteroNeighborSampler(BoundSampler):
         is_timed = edge_time is not None or node_time is not None
         typed = Typed(graph, {}, options._replace(seed_time={} if is_timed else None), fused)
         typed.check_everything()
+        columns: dict[str, Mapping[Any, ArrayLike | None] | None] = {
+            "edge_time": None if edge_time is None else typed.per_relation(edge_time, "edge_time"),
+            "node_time": None if node_time is None else typed.per_type(node_time, "node_time"),
+        }
         times = [
-            None
-            if given is None
-            else {key: own_times(each, {}, name, graph.device) for key, each in read(given, name).items()}
-            for given, name, read in [
-                (edge_time, "edge_time", typed.per_relation),
-                (node_time, "node_time", typed.per_type),
-            ]
+            None if given is None else {key: own_times(each, {}, name, graph.device) for key, each in given.items()}
+            for name, given in columns.items()
         ]
         self._bind(typed, options._replace(prob=None, edge_time=times[0], node_time=times[1]))
         self._fanouts = tuple(dict(each) if isinstance(each, Mapping) else each for each in per_layer(fanouts))

@@ -94,4 +94,6 @@ class IndexCache(Generic[Index]):
 
 
 def _holds(snapshot: Snapshot | None, source: Source) -> bool:
-    return snapshot is source if snapshot is None or source is None else snapshot.holds(*source)
+    if snapshot is None or source is None:
+        return snapshot is None and source is None
+    return snapshot.holds(*source)

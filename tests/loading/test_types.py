@@ -37,9 +37,10 @@ def loops(g: Graph, hg: HeteroGraph) -> None:
 """
 
 
-def test_mypy_knows_the_batches():
+def test_mypy_knows_the_batches(tmp_path):
     pytest.importorskip("mypy")
     # Under the project's own settings, so that it finds the cache of the package's check.
-    result = subprocess.run([sys.executable, "-m", "mypy", "-c", SCRIPT], cwd=ROOT, capture_output=True, text=True)
+    (script := tmp_path / "loops.py").write_text(SCRIPT)
+    result = subprocess.run([sys.executable, "-m", "mypy", script], cwd=ROOT, capture_output=True, text=True)
     assert "1 source file" in result.stdout, result.stdout + result.stderr
-    assert [line for line in result.stdout.splitlines() if line.startswith("<string>")] == []
+    assert [line for line in result.stdout.splitlines() if "loops.py" in line] == []

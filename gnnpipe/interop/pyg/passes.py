@@ -134,7 +134,8 @@ class Passes(Loader[Maker]):
     def _stamp(self, index: Tensor, found: Subgraph) -> list[Tensor]:
         """The times and weights that a subgraph rests on. The loop may change them before it asks for the batch."""
         given = self._requests.inputs.time
-        return self._neighbors.graph.values_at(found) + ([] if given is None else [given[index]])
+        values: list[Tensor] = self._neighbors.graph.values_at(found)
+        return values + ([] if given is None else [given[index]])
 
     def _maker(self, request: Request, found: Subgraph, gather_now: bool) -> Maker:
         """A user's hooks run in the loop's own thread: they need not be thread-safe, and may use torch's generator."""

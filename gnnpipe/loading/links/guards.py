@@ -30,7 +30,7 @@ def load_without(
     copies = {key: ids.clone() for key, ids in hidden.items()}
     inputs = source.load(seeds, generator, exclude=source.graph.outward(copies), **extra)
     for edge_ids in map(source.edge_ids, inputs.blocks):
-        if any(_overlap(edge_ids[key], ids) for key, ids in hidden.items()):
+        if any(_overlap(edge_ids[key], ids) for key, ids in hidden.items() if key in edge_ids):
             raise ValueError(f"the sampler ignored exclude, so its blocks show the targets; {_WAY_OUT}")
     return inputs
 

@@ -85,7 +85,8 @@ def _ranks(
     known = torch.cat([others[is_asked].add_(ends[is_asked], alpha=width), true.add(kept, alpha=width)]).unique()
     first = torch.searchsorted(known, kept * width)
     count = torch.searchsorted(known, (kept + 1) * width) - first
-    ranks, size = kept.new_empty(len(kept), dtype=torch.float64), batch_size or max(_SCORES_AT_ONCE // max(width, 1), 1)
+    ranks = pairs.new_empty(len(kept), dtype=torch.float64)
+    size = batch_size or max(_SCORES_AT_ONCE // max(width, 1), 1)
     for start in range(0, len(kept), size):
         rows = slice(start, start + size)
         scores = _checked(score(kept[rows].clone()), len(kept[rows]), width)
