@@ -1,7 +1,7 @@
 """The data pipeline for graph neural networks, in pure PyTorch."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gnnpipe import datasets, distributed, interop, sampling, scripting, transforms
 from gnnpipe.aggregation import aggregate
@@ -10,7 +10,8 @@ from gnnpipe.batching.graphs import Batch, batch, unbatch
 from gnnpipe.batching.padding import pad, pad_rows
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.columns import Ragged, Strings
-from gnnpipe.graph import Graph
+from gnnpipe.fields import Fields
+from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
 from gnnpipe.loading import (
     GraphLoader,
@@ -26,10 +27,12 @@ from gnnpipe.messages import aggregate_edges, edge_softmax
 from gnnpipe.sampling import sample_blocks, sample_neighbors, to_block
 from gnnpipe.scripting import NeighborSampler
 from gnnpipe.storage.objects import load, save
+from gnnpipe.topology import Topology
 
 __all__ = [
     "Batch",
     "Block",
+    "Fields",
     "Graph",
     "GraphLoader",
     "HeteroBatch",
@@ -40,7 +43,9 @@ __all__ = [
     "NodeLoader",
     "Ragged",
     "Strings",
+    "Subgraph",
     "SubgraphLoader",
+    "Topology",
     "aggregate",
     "aggregate_edges",
     "batch",
@@ -72,7 +77,7 @@ if TYPE_CHECKING:
     from gnnpipe.distributed import connect as connect
 else:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         if name == "connect":  # it needs Arrow, an extra
             return distributed.connect
         raise AttributeError(f"module 'gnnpipe' has no attribute {name!r}")

@@ -1,10 +1,12 @@
 """Data with a row per node, edge or graph: dense or sparse tensors, strings, and rows of unequal shapes."""
 
+import datetime
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar, cast, overload
+from typing import Any, Generic, Protocol, TypeVar, cast, overload
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, row_slices
@@ -19,6 +21,7 @@ from gnnpipe.tensors.inputs import (
     concatenate,
     gatherable,
 )
+from gnnpipe.tensors.mapping import Array
 from gnnpipe.tensors.times import as_array, as_nanoseconds
 from gnnpipe.topology import Topology
 
@@ -65,8 +68,8 @@ class Rows(Generic[Row]):
     @overload
     def __getitem__(self, index: int) -> Row: ...
     @overload
-    def __getitem__(self: Self, index: slice | Tensor | Sequence[int]) -> Self: ...
-    def __getitem__(self, index: ArrayLike) -> Any:
+    def __getitem__(self: Self, index: slice | Tensor | Array | Sequence[int]) -> Self: ...
+    def __getitem__(self, index: int | slice | ArrayLike) -> object:
         if isinstance(index, int) or getattr(index, "ndim", None) == 0:
             row = range(len(self))[as_int(index, "the index", -(2**63))]
             first, last = self.ptr[row : row + 2].tolist()
@@ -112,7 +115,7 @@ class Strings(Rows[str]):
         data, ptr = self.values.numpy(force=True).tobytes(), self.ptr.tolist()
         return [data[ptr[i] : ptr[i + 1]].decode("utf-8", "surrogatepass") for i in range(len(self))]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.tolist(), dtype or object)
 
 
@@ -147,11 +150,17 @@ class Ragged(Rows[Tensor]):
 
 
 # A tensor is dense, or a CSR matrix.
+class HasCsr(Protocol):
+    def tocsr(self) -> object: ...
+
+
 Column = Tensor | Strings | Ragged
+# What users pass as data. A single number or date does for a whole graph, or as a fill.
+ColumnLike = ArrayLike | Column | HasCsr | complex | datetime.date | datetime.timedelta
 Kind = TypeVar("Kind", bound=Column)
 
 
-def as_column(value: ArrayLike, name: str, device: torch.device | None = None) -> Column:
+def as_column(value: object, name: str, device: torch.device | None = None) -> Column:
     """What users pass as data. Dates become int64 nanoseconds, and any sparse matrix becomes CSR with sorted rows."""
     if isinstance(value, Rows):
         check_device(value.ptr, name, device)
@@ -176,7 +185,7 @@ def as_column(value: ArrayLike, name: str, device: torch.device | None = None) -
     return gatherable(as_tensor(value, name, device), name)
 
 
-def _holds_numbers(value: ArrayLike) -> bool:
+def _holds_numbers(value: object) -> bool:
     """By a look at its dtype or its first item; `as_tensor` refuses any other item that is no number."""
     while isinstance(value, (list, tuple, range)) and value:
         value = value[0]
@@ -184,11 +193,11 @@ def _holds_numbers(value: ArrayLike) -> bool:
     return isinstance(value, (int, float, complex, Tensor, list, tuple, range)) or kind in "biufc"
 
 
-def _holds_strings(array: np.ndarray[Any, Any]) -> bool:
+def _holds_strings(array: Array) -> bool:
     return array.dtype == object and (array.size == 0 or any(isinstance(item, str) for item in array))
 
 
-def _checked_strings(value: ArrayLike, name: str) -> list[str]:
+def _checked_strings(value: object, name: str) -> list[str]:
     items = np.asarray(value, object).tolist()
     if not all(isinstance(item, str) for item in items):
         row = next(i for i, item in enumerate(items) if not isinstance(item, str))

@@ -1,16 +1,17 @@
 """Named node, edge or graph data, checked as it is set."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from gnnpipe.columns import as_column
+from gnnpipe.columns import ColumnLike, as_column
 from gnnpipe.sparse import make_csr, split_sparse
-from gnnpipe.tensors.inputs import ArrayLike, check_rows
+from gnnpipe.tensors.inputs import check_rows
 
 _ROW_KINDS = {"ndata": "nodes", "edata": "edges", "gdata": "graphs"}
+Value = TypeVar("Value")
 
 
 class Fields(dict[str, Tensor]):
@@ -28,13 +29,13 @@ class Fields(dict[str, Tensor]):
 
     @classmethod
     def checked(
-        cls, name: str, rows: int | None, device: torch.device, data: Mapping[str, ArrayLike] | None
+        cls, name: str, rows: int | None, device: torch.device, data: Mapping[str, ColumnLike] | None
     ) -> "Fields":
         fields = cls(name, rows, device, {})
         fields.update(as_mapping(data, name))
         return fields
 
-    def __setitem__(self, key: str, value: ArrayLike) -> None:
+    def __setitem__(self, key: str, value: ColumnLike) -> None:
         if not isinstance(key, str):
             raise TypeError(f"the keys of {self.name} must be strings, not {key!r}")
         label = f"{self.name}[{key!r}]"
@@ -45,13 +46,13 @@ class Fields(dict[str, Tensor]):
             check_rows(column, label, self.rows, _ROW_KINDS[self.name])
         dict.__setitem__(self, key, column)  # type: ignore[misc]
 
-    def update(self, *others: Any, **named: Any) -> None:
+    def update(self, *others: Any, **named: ColumnLike) -> None:
         for key, value in dict(*others, **named).items():
             self[key] = value
 
-    def setdefault(self, key: str, default: ArrayLike = None) -> Tensor:
+    def setdefault(self, key: str, default: object = None) -> Tensor:
         if key not in self:
-            self[key] = default
+            self[key] = default  # type: ignore[assignment]
         return self[key]
 
     def __ior__(self, other: Any) -> "Fields":  # type: ignore[override, misc]
@@ -73,7 +74,7 @@ class FieldsAttribute:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __set__(self, instance: object, data: Mapping[str, ArrayLike]) -> None:
+    def __set__(self, instance: object, data: Mapping[str, ColumnLike]) -> None:
         state = vars(instance)
         old = state.get(self.name)
         state[self.name] = data if old is None or old is data else Fields.checked(old.name, old.rows, old.device, data)
@@ -89,7 +90,7 @@ def _restore(name: str, rows: int | None, marker: Tensor, parts: dict[str, Any])
     return Fields(name, rows, marker.device, tensors)
 
 
-def as_mapping(data: Mapping[str, ArrayLike] | None, name: str) -> Mapping[str, ArrayLike]:
+def as_mapping(data: Mapping[str, Value] | None, name: str) -> Mapping[str, Value]:
     if data is None:
         return {}
     if not isinstance(data, Mapping):

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
-from gnnpipe.columns import Column, as_column
+from gnnpipe.columns import Column, ColumnLike, as_column
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
 from gnnpipe.growth import grown_data, grown_topology, grown_weight
 from gnnpipe.sparse import ForeignSparse
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_ids, as_int, check_range
 from gnnpipe.topology import Topology
 
-Data = Mapping[str, ArrayLike] | None
+Data = Mapping[str, ColumnLike] | None
 
 
 class Graph(Adjacency):
@@ -75,8 +75,8 @@ class Graph(Adjacency):
         Without `num_nodes`, the length of `ndata` gives the count; without either, the largest id does.
         """
         src, dst = as_pairs(src, dst)
-        ndata = as_columns(ndata, "ndata", src.device)
-        count = count_nodes([src, dst], ndata) if num_nodes is None else as_int(num_nodes, "num_nodes")
+        ndata = columns = as_columns(ndata, "ndata", src.device)
+        count = count_nodes([src, dst], columns) if num_nodes is None else as_int(num_nodes, "num_nodes")
         check_range(src, "src", count)
         check_range(dst, "dst", count)
         if weight is not None:

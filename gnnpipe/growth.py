@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
-from gnnpipe.columns import Column, Rows, as_column, is_dense, join_rows
+from gnnpipe.columns import Column, ColumnLike, Rows, as_column, is_dense, join_rows
 from gnnpipe.fields import as_mapping
 from gnnpipe.kernels.rows.ragged import count_below, row_slices
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_tensor, check_rows
@@ -57,8 +57,8 @@ def grown_weight(edges: Adjacency, weight: ArrayLike | None, count: int, name: s
 
 
 def grown_data(
-    old: Mapping[str, Tensor], num_old: int, added: Mapping[str, ArrayLike] | None, count: int, name: str
-) -> Mapping[str, ArrayLike]:
+    old: Mapping[str, Tensor], num_old: int, added: Mapping[str, ColumnLike] | None, count: int, name: str
+) -> Mapping[str, ColumnLike]:
     """Each column with `count` more rows. Where there were no rows, `added` may bring new keys."""
     added = as_mapping(added, name)
     if count == 0 and not added:
@@ -73,7 +73,7 @@ def grown_data(
     }
 
 
-def _appended(old: Column, value: ArrayLike, count: int, name: str) -> Column:
+def _appended(old: Column, value: ColumnLike, count: int, name: str) -> Column:
     """Numbers take the dtype of the old ones, unless those are integers that cannot hold them."""
     is_double = isinstance(old, Tensor) and is_dense(old) and old.dtype == torch.float64
     added = as_tensor(value, name, old.device, exact=True) if is_double else as_column(value, name, old.device)

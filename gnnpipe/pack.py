@@ -16,6 +16,7 @@ from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.record import map_tensors
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
 from gnnpipe.tensors.lazy import derived
+from gnnpipe.tensors.mapping import Array
 from gnnpipe.topology import Topology
 
 One = TypeVar("One")
@@ -68,8 +69,8 @@ class Pack(Castable, Generic[One]):
     @overload
     def __getitem__(self, index: int) -> One: ...
     @overload
-    def __getitem__(self: Self, index: slice | Tensor | Sequence[int]) -> Self: ...
-    def __getitem__(self, index: ArrayLike) -> Any:
+    def __getitem__(self: Self, index: slice | Tensor | Array | Sequence[int]) -> Self: ...
+    def __getitem__(self, index: int | slice | ArrayLike) -> object:
         """An integer gives a graph; ids, a mask or a slice give a batch."""
         if isinstance(index, slice):
             chosen = range(self.num_graphs)[index]

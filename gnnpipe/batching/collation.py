@@ -1,18 +1,24 @@
 """The `collate_fn` that lets a stock `DataLoader` batch graphs."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 from torch.utils.data import default_collate
 
-from gnnpipe.batching.graphs import batch
+from gnnpipe.batching.graphs import Batch, batch
 from gnnpipe.graph import Graph
-from gnnpipe.hetero import HeteroGraph
+from gnnpipe.hetero import HeteroBatch, HeteroGraph
 from gnnpipe.pack import Pack
 from gnnpipe.record import Record
 from gnnpipe.sparse import is_sparse
 
 
+@overload
+def collate(samples: Batch | Sequence[Graph], ragged: Collection[str] = ...) -> Batch: ...
+@overload
+def collate(samples: HeteroBatch | Sequence[HeteroGraph], ragged: Collection[str] = ...) -> HeteroBatch: ...
+@overload
+def collate(samples: Sequence[object], ragged: Collection[str] = ...) -> Any: ...
 def collate(samples: Sequence[Any] | Pack[Any], ragged: Collection[str] = ()) -> Any:
     """Batches graphs and sparse tensors wherever they are in tuples, lists and dicts; the rest goes as torch's does.
 
@@ -58,13 +64,13 @@ def _check_alike(samples: Sequence[Any]) -> None:
             )
 
 
-def _outline(sample: Any) -> Any:
+def _outline(sample: object) -> Any:
     if isinstance(sample, (tuple, list)):
         return len(sample)
     return sample.keys() if isinstance(sample, Mapping) else None
 
 
-def _describe(sample: Any) -> str:
+def _describe(sample: object) -> str:
     kind = f"a {type(sample).__name__}"
     if isinstance(sample, (tuple, list)):
         return f"{kind} of {len(sample)}"

@@ -11,14 +11,14 @@ from torch import Generator, Tensor
 from gnnpipe.block import Block
 from gnnpipe.columns import take_rows
 from gnnpipe.graph import Graph
-from gnnpipe.sampling.stores import is_store, store_blocks
+from gnnpipe.sampling.stores import Store, is_store, store_blocks
 from gnnpipe.storage.objects import digest
 
 _PARTS = ("indptr", "indices", "src_nodes", "dst_nodes", "edge_ids", "weight")
 _REFUSALS = (TypeError, ValueError, NotImplementedError)
 
 
-def check_store(store: Any, graph: Graph) -> list[str]:
+def check_store(store: Store, graph: Graph) -> list[str]:
     """Tests a store's neighbour sampling and features against a small `Graph` with the same data.
 
     It raises an AssertionError that names the first fault, and otherwise returns the options that the
@@ -33,12 +33,12 @@ def check_store(store: Any, graph: Graph) -> list[str]:
     return _Check(store, graph).run()
 
 
-def _expect(condition: Any, rule: str) -> None:
+def _expect(condition: object, rule: str) -> None:
     if not condition:
         raise AssertionError(f"the store breaks a rule: {rule}")
 
 
-def _fails(call: Callable[[], Any], errors: tuple[type[Exception], ...]) -> bool:
+def _fails(call: Callable[[], object], errors: tuple[type[Exception], ...]) -> bool:
     try:
         call()
     except errors:
@@ -109,7 +109,7 @@ class _Check:
         allowed[options.get("exclude", nodes[:0])] = False
         available = edges[1, allowed].bincount(minlength=graph.num_nodes)
 
-        def expect(condition: Any, rule: str) -> None:
+        def expect(condition: object, rule: str) -> None:
             _expect(condition, f"{rule} (with fanouts {fanouts} and the options {list(options)})")
 
         for block, fanout in zip(reversed(blocks), reversed(fanouts), strict=True):

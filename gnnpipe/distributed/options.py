@@ -4,26 +4,26 @@ from typing import TypedDict
 
 from torch import Generator
 
-from gnnpipe.sampling.arguments import ArrayOrName, EdgeDir, Window
+from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, SeedTimes, Window
 from gnnpipe.sampling.routes import Metapath
 from gnnpipe.tensors.inputs import ArrayLike
 
 
 class _Timeless(TypedDict, total=False):
-    exclude: ArrayLike | None
+    exclude: ArrayLike | ByRelation | None
     edge_dir: EdgeDir
     generator: Generator | None
 
 
 class LayerOptions(_Timeless, total=False):
     replace: bool
-    prob: ArrayOrName | None
+    prob: ArrayOrName | ByRelation | None
 
 
 class Options(_Timeless, total=False):
-    edge_time: ArrayOrName | None
-    node_time: ArrayOrName | None
-    seed_time: ArrayOrName | None
+    edge_time: ArrayOrName | ByRelation | None
+    node_time: ArrayOrName | ByType | None
+    seed_time: SeedTimes | None
     window: Window | None
     ties: bool
 
@@ -39,7 +39,7 @@ class SubgraphOptions(Options, total=False):
 
 
 class _Walking(Options, total=False):
-    prob: ArrayOrName | None
+    prob: ArrayOrName | ByRelation | None
     metapath: Metapath | None
 
 

@@ -13,6 +13,7 @@ from gnnpipe.hetero.names import Relation, Schema, by_type
 from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.pack import Pack, Parts, sizes_of
 from gnnpipe.record import structure
+from gnnpipe.tensors.mapping import Array
 from gnnpipe.tensors.writes import read_only
 
 Typed = TypeVar("Typed", bound=HeteroGraph)
@@ -74,7 +75,7 @@ class HeteroBatch(HeteroGraph, Pack[HeteroGraph]):
     @overload
     def __getitem__(self, index: int) -> HeteroGraph: ...
     @overload
-    def __getitem__(self, index: slice | Tensor | Sequence[int]) -> "HeteroBatch": ...
+    def __getitem__(self, index: slice | Tensor | Array | Sequence[int]) -> "HeteroBatch": ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str) or (isinstance(index, tuple) and any(isinstance(part, str) for part in index)):
             return HeteroGraph.__getitem__(self, index)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency
+from gnnpipe.columns import ColumnLike
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
 from gnnpipe.graph import Data, as_columns, check_single, count_nodes, pairs_in
 from gnnpipe.growth import grown_data, grown_topology, grown_weight
@@ -28,8 +29,8 @@ from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import read_only, view_of
 from gnnpipe.topology import Topology
 
-DataByType = Mapping[str, Mapping[str, ArrayLike]] | None
-DataByRelation = ByRelation[Mapping[str, ArrayLike]] | None
+DataByType = Mapping[str, Mapping[str, ColumnLike]] | None
+DataByRelation = ByRelation[Mapping[str, ColumnLike]] | None
 
 
 class Bipartite(Adjacency):

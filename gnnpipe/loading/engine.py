@@ -83,8 +83,8 @@ class Loader(Generic[Item]):
         self.distributed = check_flag(distributed, "distributed")
         self._epochs, self._reads = Epochs(), Reads()
         # Trainers name the epoch through `sampler.set_epoch`, and look for a `batch_sampler` beside it.
-        self.sampler: Any = self._epochs
-        self.batch_sampler: Any = None
+        self.sampler: object = self._epochs
+        self.batch_sampler: object = None
 
     @property
     def world_size(self) -> int:

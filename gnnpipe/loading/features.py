@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gnnpipe.columns import Column, as_column, is_dense, take_rows
+from gnnpipe.columns import Column, ColumnLike, as_column, is_dense, take_rows
+from gnnpipe.hetero.names import ByRelation
 from gnnpipe.loading.adapter import Adapter, label
 from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.tensors.buffers import Buffers
-from gnnpipe.tensors.inputs import ArrayLike, check_range
+from gnnpipe.tensors.inputs import check_range
 from gnnpipe.tensors.mapping import Array
 
 # Data as a graph takes them, an embedding, the name of the graph's or the store's data, or a dict of those.
-Data = ArrayLike | nn.Embedding | str | Mapping[Any, Any] | None
+Data = ColumnLike | nn.Embedding | ByRelation[object] | None
 Fetched = Mapping[str, Any]  # what a store sent, by name
 
 
@@ -82,7 +83,7 @@ class Features:
         tensors: list[Tensor] = []
         stored: dict[str, set[Any]] = {}
 
-        def resolve(value: Data, name: str, key: Any) -> Any:
+        def resolve(value: object, name: str, key: Any) -> Any:
             if isinstance(value, Mapping):
                 return {part: resolve(item, f"{name}[{part!r}]", key) for part, item in value.items()}
             if isinstance(value, str):

@@ -75,7 +75,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
             raise TypeError(f"transform must be a function of a batch, not {transform!r:.100}")
         if index is not None and not isinstance(index, str):
             raise TypeError(f"index must be a name for gdata, such as 'index', not {index!r:.100}")
-        self.graphs: Any = graphs
+        self.graphs: Indexed = graphs
         self.transform, self.index, self.ragged = transform, index, ragged
         budgets = {"nodes": max_nodes, "edges": max_edges}
         self._budgets = {
@@ -126,7 +126,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
 
     def begin_pass(self) -> None:
         self._measure()
-        samples = self.graphs
+        samples: Any = self.graphs
         is_list = isinstance(samples, (list, tuple))
         if is_list and self.works_ahead and samples and _are_single_graphs(samples):
             with torch.inference_mode(False), torch.enable_grad():

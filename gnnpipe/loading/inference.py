@@ -46,7 +46,7 @@ class _AllNodes(NodeLoader[Any]):
 @overload
 def infer_layerwise(
     graph: Adjacency | Tensor,
-    layers: Iterable[Callable[[Block, Any], Tensor]],
+    layers: Iterable[Callable[[Block, Tensor], Tensor]],
     x: Data,
     *,
     max_edges: int = ...,
@@ -58,7 +58,7 @@ def infer_layerwise(
 @overload
 def infer_layerwise(
     graph: HeteroGraph,
-    layers: Iterable[Callable[[HeteroBlock, Any], Mapping[str, Tensor]]],
+    layers: Iterable[Callable[[HeteroBlock, dict[str, Tensor]], Mapping[str, Tensor]]],
     x: Data,
     *,
     max_edges: int = ...,

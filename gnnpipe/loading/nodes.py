@@ -14,7 +14,7 @@ from gnnpipe.loading.adapter import AnyGraph, label
 from gnnpipe.loading.features import Data, Features
 from gnnpipe.loading.sampled import Fanouts, Inputs, Sampled, Source, SourceLoader
 from gnnpipe.loading.transfer import Device, tensors_in
-from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Window
+from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, SeedTimes, Window
 from gnnpipe.tensors.inputs import as_ids, as_tensor, check_range
 from gnnpipe.tensors.mapping import Array
 
@@ -72,7 +72,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         x: Data = None,
         y: Data = None,
         edge_x: Data = None,
-        seed_time: ArrayOrName | ByType | None = None,
+        seed_time: SeedTimes | None = None,
         seed_weight: ArrayOrName | ByType | None = None,
         replace: bool = False,
         prob: ArrayOrName | ByRelation | None = None,
@@ -114,7 +114,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
     if TYPE_CHECKING:
 
         @overload  # type: ignore[no-overload-impl]
-        def __iter__(self: "NodeLoader[Mapping[str, Any]]") -> Iterator[TypedMiniBatch]: ...  # type: ignore[overload-overlap]
+        def __iter__(self: "NodeLoader[Mapping[str, object]]") -> Iterator[TypedMiniBatch]: ...  # type: ignore[overload-overlap]
         @overload
         def __iter__(self) -> Iterator[PlainMiniBatch]: ...
 
@@ -123,7 +123,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         """The ids that `index` points into."""
         return self.source.graph.outward(self._seeds)
 
-    def _as_seeds(self, seeds: Any, key: Any) -> Tensor:
+    def _as_seeds(self, seeds: object, key: Any) -> Tensor:
         graph, name = self.source.graph, label("seeds", key)
         if isinstance(seeds, Mapping):
             raise TypeError(f"{name} is a dict, but the graph has no node types; pass a list of ids")
@@ -152,7 +152,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
                     self.source.clock.read(tensor, "seed_time")
         self._weights = self._per_seed(self.seed_weight, "seed_weight", self._as_weights)
 
-    def _per_seed(self, given: Any, name: str, read: Callable[[Any, str, int], Any]) -> dict[Any, Any]:
+    def _per_seed(self, given: object, name: str, read: Callable[[Any, str, int], Any]) -> dict[Any, Any]:
         """By type: a value per seed, or the node data that a name stands for."""
         if given is None:
             return {}
@@ -175,7 +175,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         rows: Tensor = self.source.graph.inward(values.gather({key: self._seeds[key].index_select(0, places)}))[key]
         return rows
 
-    def _as_weights(self, given: Any, name: str, count: int) -> Tensor:
+    def _as_weights(self, given: object, name: str, count: int) -> Tensor:
         weights = as_tensor(given, name, self.source.graph.device, exact=True).detach()
         if weights.shape != (count,):
             raise ValueError(f"{name} has shape {list(weights.shape)}, but needs one number for each of {count} seeds")
@@ -208,7 +208,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
     def settings(self) -> dict[str, int]:
         return super().settings() | {"seed_weight": self.seed_weight is not None}
 
-    def make_batch(self, index: Tensor, generator: Generator) -> MiniBatch[Any, Any, Any]:
+    def make_batch(self, index: Tensor, generator: Generator) -> PlainMiniBatch | TypedMiniBatch:
         source, outward = self.source, self.source.graph.outward
         places = dict.fromkeys(self._seeds, index)
         if len(places) > 1:
@@ -220,7 +220,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         blocks, x, edge_x, y = source.load(seeds, generator, **timing)
         return MiniBatch(blocks, outward(seeds), x, y, outward(places), edge_x, **timing)
 
-    def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[MiniBatch[Any, Any, Any]]:
+    def make_batches(self, indexes: list[Tensor], generator: Generator) -> Iterable[PlainMiniBatch | TypedMiniBatch]:
         if len(indexes) == 1:
             return super().make_batches(indexes, generator)
         seeds = [self._seeds[None].index_select(0, index) for index in indexes]

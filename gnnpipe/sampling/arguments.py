@@ -2,7 +2,7 @@
 
 import datetime
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,9 @@ Window = float | datetime.timedelta | np.timedelta64
 ArrayOrName = ArrayLike | str  # an array, or the name of the graph's data
 ByType = Mapping[str, ArrayOrName | None]
 ByRelation = Mapping[Relation, ArrayOrName | None] | Mapping[str, ArrayOrName | None]
+SeedTime = ArrayOrName | float | datetime.date  # one time can stand for all seeds
+SeedTimes = SeedTime | Mapping[str, SeedTime]
+Value = TypeVar("Value")
 TypedFanouts = Sequence[int | Mapping[Relation, int] | Mapping[str, int]]
 
 
@@ -33,7 +36,7 @@ class Options(NamedTuple):
     generator: Generator | None = None
     edge_time: ArrayOrName | ByRelation | None = None
     node_time: ArrayOrName | ByType | None = None
-    seed_time: ArrayOrName | ByType | None = None
+    seed_time: SeedTimes | None = None
     recent: bool = False
     ties: bool = False
     window: Window | None = None
@@ -98,7 +101,7 @@ def check_generator(generator: object, device: torch.device) -> None:
         )
 
 
-def named(value: ArrayOrName, data: Mapping[str, Tensor], what: str) -> ArrayLike:
+def named(value: Value, data: Mapping[str, Tensor], what: str) -> Value | Tensor:
     """The data of the graph that `value` names, or else itself."""
     if not isinstance(value, str):
         return value
@@ -112,7 +115,7 @@ def is_one_time(seed_time: object) -> bool:
     return not isinstance(seed_time, (str, Mapping, Sequence)) and getattr(seed_time, "ndim", None) in (None, 0)
 
 
-def as_prob(prob: ArrayLike, topology: Topology) -> Tensor:
+def as_prob(prob: object, topology: Topology) -> Tensor:
     """A number per edge id. The kernels check the values that they read."""
     device = topology.indices.device
     values = as_edge_values(as_tensor(prob, "prob", device, exact=True), "prob", topology.num_edges, device)

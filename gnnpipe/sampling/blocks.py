@@ -9,7 +9,17 @@ from gnnpipe.adjacency import Adjacency
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
 from gnnpipe.kernels.compiler import scripted_as
-from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Options, TypedFanouts, Window
+from gnnpipe.sampling.arguments import (
+    ArrayOrName,
+    ByRelation,
+    ByType,
+    EdgeDir,
+    Options,
+    SeedTime,
+    SeedTimes,
+    TypedFanouts,
+    Window,
+)
 from gnnpipe.sampling.engine import sample
 from gnnpipe.sampling.stores import Store, is_store, store_blocks
 from gnnpipe.sampling.temporal import TemporalBlock
@@ -29,7 +39,7 @@ def sample_blocks(
     *,
     edge_time: str | ByRelation | None = ...,
     node_time: str | ByType | None = ...,
-    seed_time: ArrayOrName | ByType | None = ...,
+    seed_time: SeedTimes | None = ...,
     recent: bool = ...,
     ties: bool = ...,
     window: Window | None = ...,
@@ -58,7 +68,7 @@ def sample_blocks(
     *,
     edge_time: ArrayOrName | None = ...,
     node_time: ArrayOrName | None = ...,
-    seed_time: ArrayOrName,
+    seed_time: SeedTime,
     recent: bool = ...,
     ties: bool = ...,
     window: Window | None = ...,
@@ -76,7 +86,7 @@ def sample_blocks(
     *,
     edge_time: ArrayOrName | ByRelation | None = None,
     node_time: ArrayOrName | ByType | None = None,
-    seed_time: ArrayOrName | ByType | None = None,
+    seed_time: SeedTimes | None = None,
     recent: bool = False,
     ties: bool = False,
     window: Window | None = None,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
@@ -74,7 +75,7 @@ def _sample_live(
 
 
 def sample_layers(
-    graph: Prepared[Result], rules: list[Rules], new_take: NewTake | None = None, new_pick: NewPick | None = None
+    graph: Prepared[Any], rules: list[Rules], new_take: NewTake | None = None, new_pick: NewPick | None = None
 ) -> tuple[Sequence[Layer], Sequence[Frontier]]:
     """The kernel of that name: in one compiled call, or step by step where Python has a part to play."""
     generator = graph.options.generator

@@ -19,6 +19,8 @@ from gnnpipe.sampling.arguments import (
     ByType,
     EdgeDir,
     Options,
+    SeedTime,
+    SeedTimes,
     TypedFanouts,
     Window,
     as_fanouts,
@@ -39,7 +41,7 @@ def labor_blocks(
     *,
     edge_time: str | ByRelation | None = ...,
     node_time: str | ByType | None = ...,
-    seed_time: ArrayOrName | ByType | None = ...,
+    seed_time: SeedTimes | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> list[HeteroBlock]: ...
@@ -54,7 +56,7 @@ def labor_blocks(
     *,
     edge_time: ArrayOrName | None = ...,
     node_time: ArrayOrName | None = ...,
-    seed_time: ArrayOrName | None = ...,
+    seed_time: SeedTime | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> list[Block]: ...
@@ -68,7 +70,7 @@ def labor_blocks(
     *,
     edge_time: ArrayOrName | ByRelation | None = None,
     node_time: ArrayOrName | ByType | None = None,
-    seed_time: ArrayOrName | ByType | None = None,
+    seed_time: SeedTimes | None = None,
     ties: bool = False,
     window: Window | None = None,
 ) -> Sequence[Block | HeteroBlock]:

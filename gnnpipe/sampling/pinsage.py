@@ -18,7 +18,17 @@ from gnnpipe.kernels.sample.layers import Found, Layer, Run
 from gnnpipe.kernels.sample.pinsage import take_most_visited
 from gnnpipe.kernels.sample.view import Frontier, View
 from gnnpipe.kernels.sample.walks import Taken
-from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Options, Window, as_fanouts
+from gnnpipe.sampling.arguments import (
+    ArrayOrName,
+    ByRelation,
+    ByType,
+    EdgeDir,
+    Options,
+    SeedTime,
+    SeedTimes,
+    Window,
+    as_fanouts,
+)
 from gnnpipe.sampling.engine import sample_layers
 from gnnpipe.sampling.routes import Metapath, Route, as_times_are_now
 from gnnpipe.sampling.stores import Store, ask_store, is_store
@@ -44,7 +54,7 @@ def pinsage_blocks(
     metapath: Metapath,
     edge_time: str | ByRelation | None = ...,
     node_time: str | ByType | None = ...,
-    seed_time: ArrayOrName | ByType | None = ...,
+    seed_time: SeedTimes | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> list[HeteroBlock]: ...
@@ -64,7 +74,7 @@ def pinsage_blocks(
     *,
     edge_time: ArrayOrName | None = ...,
     node_time: ArrayOrName | None = ...,
-    seed_time: ArrayOrName | None = ...,
+    seed_time: SeedTime | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> list[Block]: ...
@@ -84,7 +94,7 @@ def pinsage_blocks(
     metapath: Metapath | None = None,
     edge_time: ArrayOrName | ByRelation | None = None,
     node_time: ArrayOrName | ByType | None = None,
-    seed_time: ArrayOrName | ByType | None = None,
+    seed_time: SeedTimes | None = None,
     ties: bool = False,
     window: Window | None = None,
 ) -> Sequence[Block | HeteroBlock]:

@@ -15,14 +15,14 @@ from gnnpipe.sampling.arguments import Options, as_fanouts, as_prob, check_prob,
 from gnnpipe.sampling.prepared import Prepared
 from gnnpipe.sampling.temporal import TemporalBlock
 from gnnpipe.sampling.timeline import Past, Timed
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
+from gnnpipe.tensors.inputs import as_ids, check_range
 
 
 class Plain(Prepared[Block]):
     """With `batches`, the seeds are that many int64 in range for each of several batches, which never meet."""
 
     def __init__(
-        self, graph: object, seeds: ArrayLike, options: Options, batches: list[int] | None = None, name: str = "seeds"
+        self, graph: object, seeds: object, options: Options, batches: list[int] | None = None, name: str = "seeds"
     ) -> None:
         self.graph, topology = oriented(graph, options.edge_dir)
         is_timed = options.seed_time is not None

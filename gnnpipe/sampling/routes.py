@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from gnnpipe.sampling.arguments import Options, as_prob, check_prob, is_one_time
 from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.timeline import Timed
 from gnnpipe.tensors.checks import check_edge_dir
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
+from gnnpipe.tensors.inputs import as_ids, check_range
 
 Metapath = Sequence[Relation | str]
 Key = TypeVar("Key", str, Relation)
@@ -71,7 +71,7 @@ def _share(
     data: Mapping[Key, Mapping[str, Tensor]],
     by_key: Callable[[object, Mapping[Key, object], str], dict[Key, object]],
     what: str,
-) -> ArrayLike:
+) -> Any:
     """What an option holds for one type or relation. Weights may be left out, but times must not be by accident."""
     if isinstance(value, str):
         given: Mapping[Key, object] = {each: value for each, own in data.items() if value in own}

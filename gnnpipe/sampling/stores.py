@@ -20,7 +20,7 @@ from gnnpipe.hetero.names import by_type
 from gnnpipe.record import Record
 from gnnpipe.sampling.arguments import as_fanouts
 from gnnpipe.sampling.neighbors import to_block
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
+from gnnpipe.tensors.inputs import as_ids, check_range
 
 Ids = Any  # an int64 tensor; on a store with node types, a dict of those
 Blocks = Sequence[Block] | Sequence[HeteroBlock]
@@ -76,7 +76,7 @@ class LaborStore(Protocol):
 
 @runtime_checkable
 class WalkStore(Protocol):
-    def sample_random_walks(self, seeds: Tensor, length: int, *_: Any, **options: Any) -> Any:
+    def sample_random_walks(self, seeds: Tensor, length: int, *_: Any, **options: Any) -> Sequence[object]:
         """What `random_walks` returns."""
 
 
@@ -111,7 +111,7 @@ _SAMPLING_METHODS = (
 )
 
 
-def is_store(graph: Any) -> bool:
+def is_store(graph: object) -> bool:
     """Whether `graph` samples itself, in any way. A DGLGraph's `sample_neighbors` means something else."""
     if isinstance(graph, (Tensor, Record)):
         return False
@@ -120,7 +120,7 @@ def is_store(graph: Any) -> bool:
     return any(hasattr(graph, name) for name in _SAMPLING_METHODS)
 
 
-def store_method(store: Any, name: str) -> Callable[..., Any]:
+def store_method(store: object, name: str) -> Callable[..., Any]:
     """The store's method of that name. No other stands in for it, as that would sample something else."""
     method: Callable[..., Any] | None = getattr(store, name, None)
     if method is None:
@@ -132,7 +132,7 @@ def store_method(store: Any, name: str) -> Callable[..., Any]:
     return method
 
 
-def store_seeds(store: Any, seeds: ArrayLike, name: str = "seeds") -> Ids:
+def store_seeds(store: Any, seeds: object, name: str = "seeds") -> Ids:
     """Node ids as a store gets them: one-dimensional, int64, and in range as far as that is known here."""
     num_nodes = getattr(store, "num_nodes", None)
     if isinstance(num_nodes, Mapping):
@@ -143,7 +143,7 @@ def store_seeds(store: Any, seeds: ArrayLike, name: str = "seeds") -> Ids:
     return seeds if isinstance(seeds, Mapping) and num_nodes is None else _checked(seeds, name, num_nodes)
 
 
-def _checked(seeds: ArrayLike, name: str, num_nodes: int | None) -> Tensor:
+def _checked(seeds: object, name: str, num_nodes: int | None) -> Tensor:
     ids = as_ids(seeds, name, mask_of=num_nodes).long()
     if num_nodes is not None:
         check_range(ids, name, num_nodes)
@@ -152,7 +152,7 @@ def _checked(seeds: ArrayLike, name: str, num_nodes: int | None) -> Tensor:
     return ids
 
 
-def ask_store(sampler: Callable[..., Any], store: Any, seeds: ArrayLike, size: Any, **options: Any) -> Any:
+def ask_store(sampler: Callable[..., Any], store: Any, seeds: object, size: Any, **options: Any) -> Any:
     """Calls the store's `sample_NAME`, with those options that differ from the defaults of the sampler NAME."""
     method = store_method(store, f"sample_{sampler.__name__}")
     defaults = {name: parameter.default for name, parameter in inspect.signature(sampler).parameters.items()}
@@ -177,7 +177,7 @@ def named_data(data: Mapping[str, Tensor], name: Any, what: str) -> Tensor:
     return data[name]
 
 
-def store_blocks(store: Any, seeds: ArrayLike, fanouts: Any, **options: Any) -> list[Any]:
+def store_blocks(store: Any, seeds: object, fanouts: Any, **options: Any) -> list[Any]:
     """`sample_blocks` for a store: one call if it can make all layers, else one per layer."""
     seeds = store_seeds(store, seeds)
     if not (is_typed := isinstance(seeds, Mapping)):

@@ -17,7 +17,17 @@ from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.sample.layers import Layer
 from gnnpipe.kernels.sample.subgraphs import extract_subgraph, find_inside, take_inside
 from gnnpipe.kernels.sample.view import Frontier, count_ids
-from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Options, Window, is_one_time
+from gnnpipe.sampling.arguments import (
+    ArrayOrName,
+    ByRelation,
+    ByType,
+    EdgeDir,
+    Options,
+    SeedTime,
+    SeedTimes,
+    Window,
+    is_one_time,
+)
 from gnnpipe.sampling.engine import sample_layers
 from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.routes import Metapath, Route, as_times_are_now
@@ -37,7 +47,7 @@ def induced_subgraph(
     *,
     edge_time: str | ByRelation | None = ...,
     node_time: str | ByType | None = ...,
-    seed_time: ArrayLike | None = ...,
+    seed_time: SeedTime | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> HeteroSubgraph: ...
@@ -49,7 +59,7 @@ def induced_subgraph(
     *,
     edge_time: ArrayOrName | None = ...,
     node_time: ArrayOrName | None = ...,
-    seed_time: ArrayLike | None = ...,
+    seed_time: SeedTime | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> Subgraph: ...
@@ -60,7 +70,7 @@ def induced_subgraph(
     *,
     edge_time: ArrayOrName | ByRelation | None = None,
     node_time: ArrayOrName | ByType | None = None,
-    seed_time: ArrayLike | None = None,
+    seed_time: SeedTime | None = None,
     ties: bool = False,
     window: Window | None = None,
 ) -> Subgraph | HeteroSubgraph:
@@ -92,7 +102,7 @@ def khop_subgraph(
     *,
     edge_time: str | ByRelation | None = ...,
     node_time: str | ByType | None = ...,
-    seed_time: ArrayOrName | ByType | None = ...,
+    seed_time: SeedTimes | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> HeteroSubgraph: ...
@@ -106,7 +116,7 @@ def khop_subgraph(
     *,
     edge_time: ArrayOrName | None = ...,
     node_time: ArrayOrName | None = ...,
-    seed_time: ArrayOrName | None = ...,
+    seed_time: SeedTime | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> Subgraph: ...
@@ -119,7 +129,7 @@ def khop_subgraph(
     *,
     edge_time: ArrayOrName | ByRelation | None = None,
     node_time: ArrayOrName | ByType | None = None,
-    seed_time: ArrayOrName | ByType | None = None,
+    seed_time: SeedTimes | None = None,
     ties: bool = False,
     window: Window | None = None,
 ) -> Subgraph | HeteroSubgraph:
@@ -151,7 +161,7 @@ def subgraph_blocks(
     metapath: Metapath | None = ...,
     edge_time: str | ByRelation | None = ...,
     node_time: str | ByType | None = ...,
-    seed_time: ArrayOrName | ByType | None = ...,
+    seed_time: SeedTimes | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> list[HeteroBlock]: ...
@@ -168,7 +178,7 @@ def subgraph_blocks(
     *,
     edge_time: ArrayOrName | None = ...,
     node_time: ArrayOrName | None = ...,
-    seed_time: ArrayOrName | None = ...,
+    seed_time: SeedTime | None = ...,
     ties: bool = ...,
     window: Window | None = ...,
 ) -> list[Block]: ...
@@ -185,7 +195,7 @@ def subgraph_blocks(
     metapath: Metapath | None = None,
     edge_time: ArrayOrName | ByRelation | None = None,
     node_time: ArrayOrName | ByType | None = None,
-    seed_time: ArrayOrName | ByType | None = None,
+    seed_time: SeedTimes | None = None,
     ties: bool = False,
     window: Window | None = None,
 ) -> Sequence[Block | HeteroBlock]:

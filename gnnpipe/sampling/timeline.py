@@ -4,7 +4,7 @@ import datetime
 import math
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from gnnpipe.kernels.rows.search import search_levels
 from gnnpipe.kernels.sample.view import Times
 from gnnpipe.sampling.arguments import Options, Window
 from gnnpipe.tensors.cache import IndexCache
-from gnnpipe.tensors.inputs import ArrayLike
 from gnnpipe.tensors.times import Clock, coarsest, widen
 from gnnpipe.topology import Topology
 
@@ -24,7 +23,7 @@ class Timed(NamedTuple):
     """The times of edges, nodes or seeds that are numbered in a row; None if they have always been."""
 
     name: str
-    times: ArrayLike | None
+    times: Any  # as the user gave them, until `Past` has read them into a tensor
     size: int
 
 

@@ -20,7 +20,7 @@ from gnnpipe.sampling.arguments import Options, as_fanout, as_prob, check_prob, 
 from gnnpipe.sampling.prepared import Prepared
 from gnnpipe.sampling.timeline import Past, Timed
 from gnnpipe.tensors.checks import check_edge_dir
-from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
+from gnnpipe.tensors.inputs import as_ids, check_range
 
 Key = TypeVar("Key", str, Relation)
 
@@ -51,13 +51,13 @@ class Typed(Prepared[HeteroBlock]):
         shifted = [values[key] + offsets[key] for key in self.fused.num_nodes if key in values]
         return torch.cat([self.fused.types.node_ptr[:0], *shifted])
 
-    def per_relation(self, value: object, what: str) -> dict[Relation, ArrayLike | None]:
+    def per_relation(self, value: object, what: str) -> dict[Relation, object]:
         if value is None:
             return {}
         edata = {relation: edges.edata for relation, edges in self.relations.items()}
         return _with_names(value if isinstance(value, str) else by_relation(value, edata, what), edata, what)
 
-    def per_type(self, value: object, what: str) -> dict[str, ArrayLike | None]:
+    def per_type(self, value: object, what: str) -> dict[str, object]:
         ndata = self.graph.ndata
         return _with_names(value if isinstance(value, str) else by_type(value, ndata, what), ndata, what)
 
@@ -195,7 +195,7 @@ class Typed(Prepared[HeteroBlock]):
 
 def _with_names(
     value: str | Mapping[Key, object], data: Mapping[Key, Mapping[str, Tensor]], what: str
-) -> dict[Key, ArrayLike | None]:
+) -> dict[Key, object]:
     """One name stands for the data of every type or relation that has it."""
     if not isinstance(value, str):
         return {key: named(item, data[key], f"{what}[{key!r}]") for key, item in value.items()}

@@ -12,7 +12,16 @@ from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroGraph
 from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.sample.walks import walk_from
-from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, EdgeDir, Options, Window, whole_topology
+from gnnpipe.sampling.arguments import (
+    ArrayOrName,
+    ByRelation,
+    ByType,
+    EdgeDir,
+    Options,
+    SeedTimes,
+    Window,
+    whole_topology,
+)
 from gnnpipe.sampling.routes import Metapath, Route, as_times_are_now
 from gnnpipe.sampling.stores import Store, ask_store, is_store
 from gnnpipe.tensors.inputs import ArrayLike, as_int
@@ -43,7 +52,7 @@ def random_walks(
     metapath: Metapath | None = None,
     edge_time: ArrayOrName | ByRelation | None = None,
     node_time: ArrayOrName | ByType | None = None,
-    seed_time: ArrayOrName | ByType | None = None,
+    seed_time: SeedTimes | None = None,
     ties: bool = False,
     window: Window | None = None,
 ) -> Walks:

@@ -7,12 +7,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from gnnpipe.columns import Column
+from gnnpipe.hetero import Relation
 from gnnpipe.kernels.rows.ragged import check_ids
 from gnnpipe.kernels.sample.layers import Layer, Rules, sample_layers
 from gnnpipe.kernels.sample.straight import sample_straight
 from gnnpipe.kernels.sample.view import Frontier, Times, Types, View
 from gnnpipe.record import map_tensors
-from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, Options, Window, named
+from gnnpipe.sampling.arguments import ArrayOrName, ByRelation, ByType, Options, SeedTimes, Window, named
 from gnnpipe.sampling.engine import sample
 from gnnpipe.sampling.prepared import Prepared, Result
 from gnnpipe.sampling.timeline import Past
@@ -70,7 +71,7 @@ class BoundSampler(nn.Module):
         *,
         generator: Generator | None = None,
         exclude: ArrayLike | ByRelation | None = None,
-        seed_time: ArrayOrName | ByType | None = None,
+        seed_time: SeedTimes | None = None,
         edge_time: ArrayOrName | ByRelation | None = None,
         node_time: ArrayOrName | ByType | None = None,
         recent: bool = False,
@@ -91,7 +92,7 @@ class BoundSampler(nn.Module):
         call = Options(False, prob, exclude, "in", generator, edge_time, node_time, seed_time, recent, ties, window)
         return sample(graph, seeds, self.fanouts, Options(**self._options | call.given()))
 
-    def _current(self) -> tuple[object, object]:
+    def _current(self) -> tuple[object, Tensor | dict[Relation, Tensor] | None]:
         """The graph and `prob`, where the buffers are."""
         raise NotImplementedError
 
@@ -166,7 +167,7 @@ def refusing(is_bad: Tensor, values: Tensor, name: str) -> Tensor:
         return values + torch.zeros([2], dtype=values.dtype, device="cpu").index_select(0, place).squeeze(0)
 
 
-def own_times(times: ArrayOrName | None, data: Mapping[str, Tensor], name: str, device: torch.device) -> Tensor | None:
+def own_times(times: object, data: Mapping[str, Tensor], name: str, device: torch.device) -> Tensor | None:
     """A copy, as the sampler's index of the times cannot follow later writes."""
     return None if times is None else Clock(device).read(named(times, data, name), name).clone()
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.tensors.bytes import take_rows
+from gnnpipe.tensors.mapping import Array
 
 _SMALLEST = 1 << 20  # bytes; below this the allocator reuses memory by itself
 _ALIGNMENT = 64
@@ -30,7 +31,7 @@ class Buffers:
     """
 
     def __init__(self) -> None:
-        self._free: deque[np.ndarray[Any, Any]] = deque()  # no lock: a finalizer can run at any point
+        self._free: deque[Array] = deque()  # no lock: a finalizer can run at any point
 
     def gather(self, rows: Tensor, ids: Tensor, pinned: bool = False) -> Tensor:
         """`rows[ids]`; with `pinned`, where a GPU can fetch it from, if it is large."""
@@ -52,7 +53,7 @@ class Buffers:
         weakref.finalize(lent, self._take_back, buffer).atexit = False
         return torch.from_numpy(lent)
 
-    def _take_back(self, buffer: np.ndarray[Any, Any]) -> None:
+    def _take_back(self, buffer: Array) -> None:
         if len(self._free) < max(_KEPT, _KEPT_BYTES // len(buffer)):
             self._free.append(buffer)
 

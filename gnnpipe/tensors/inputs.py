@@ -12,8 +12,12 @@ from gnnpipe.tensors.checks import check_at_least, check_per_edge, check_row_cou
 from gnnpipe.tensors.checks import check_device as check_device
 from gnnpipe.tensors.mapping import Array, map_again
 
-# A tensor, a NumPy array, a list or a pandas column.
-ArrayLike = Any
+
+class HasArray(Protocol):
+    def __array__(self) -> Array: ...
+
+
+ArrayLike = Tensor | HasArray | Sequence[object]  # NumPy's arrays and pandas' columns have `__array__`
 
 INDEX_DTYPES = (torch.int32, torch.int64)
 CPU = torch.device("cpu")
@@ -26,7 +30,7 @@ class Shaped(Protocol):
     def shape(self) -> torch.Size: ...
 
 
-def as_tensor(value: ArrayLike, name: str, device: torch.device | None = None, exact: bool = False) -> Tensor:
+def as_tensor(value: object, name: str, device: torch.device | None = None, exact: bool = False) -> Tensor:
     """A dense tensor, sharing memory where it can. Only what is not a tensor yet is moved to `device`.
 
     Without one it stays on the CPU, whatever torch's default device. Python's floats get torch's default dtype,
@@ -77,12 +81,12 @@ def concatenate(tensors: Sequence[Tensor], stack: bool = False) -> Tensor:
         return join(tensors)  # type: ignore[arg-type]
 
 
-def as_integers(value: ArrayLike, name: str, device: torch.device | None = None) -> Tensor:
+def as_integers(value: object, name: str, device: torch.device | None = None) -> Tensor:
     """An int32 or int64 tensor."""
     return checked_integers(as_tensor(value, name, device), name)
 
 
-def as_ids(value: ArrayLike, name: str, device: torch.device | None = None, mask_of: int | None = None) -> Tensor:
+def as_ids(value: object, name: str, device: torch.device | None = None, mask_of: int | None = None) -> Tensor:
     """One-dimensional int32 or int64 ids. With `mask_of`, a boolean mask of that length names its true items."""
     return checked_ids(as_tensor(value, name, device), name, mask_of)
 
@@ -105,7 +109,7 @@ def check_rows(tensor: Shaped, name: str, rows: int, what: str) -> None:
     check_row_count(list(tensor.shape), name, rows, what)
 
 
-def as_edge_values(value: ArrayLike, name: str, num_edges: int, device: torch.device) -> Tensor:
+def as_edge_values(value: object, name: str, num_edges: int, device: torch.device) -> Tensor:
     """One number per edge."""
     values = as_tensor(value, name, device)
     check_per_edge(values, name, num_edges)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gnnpipe.tensors.inputs import ArrayLike, as_tensor
+from gnnpipe.tensors.inputs import as_tensor
 from gnnpipe.tensors.mapping import Array
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.timezone.utc)
@@ -24,7 +24,7 @@ class Clock:
         self._dates: str | None = None  # the name of the first
         self._numbers: dict[str, Tensor] = {}  # that have not met dates yet
 
-    def read(self, times: ArrayLike, name: str) -> Tensor:
+    def read(self, times: object, name: str) -> Tensor:
         """A tensor passes through in constant time, so its values are not checked here."""
         are_dates = False
         if not isinstance(times, Tensor):
@@ -61,7 +61,7 @@ def _are_nanoseconds(numbers: Tensor) -> bool:
     return abs(int(numbers[(0,) * numbers.dim()])) >= _ONLY_NANOSECONDS or int(numbers.abs().max()) >= _ONLY_NANOSECONDS
 
 
-def _as_times(times: ArrayLike, name: str) -> tuple[Array, bool]:
+def _as_times(times: object, name: str) -> tuple[Array, bool]:
     """NumPy keeps Python's floats at 64 bits, where torch would round them."""
     array = as_array(times, name)
     nanoseconds = as_nanoseconds(array, name)
@@ -69,13 +69,13 @@ def _as_times(times: ArrayLike, name: str) -> tuple[Array, bool]:
         return nanoseconds, True
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must hold integers, floats or datetime64; this {type(times).__name__} does not")
-    may_have_rounded = isinstance(times, (list, tuple)) and array.dtype.kind == "f"
-    if may_have_rounded and any(isinstance(time, int) and time != float(time) for time in times):
+    maybe_rounded = times if isinstance(times, (list, tuple)) and array.dtype.kind == "f" else ()
+    if any(isinstance(time, int) and time != float(time) for time in maybe_rounded):
         raise ValueError(f"{name} mixes floats with integers that a float would round; make them all integers")
     return array, False
 
 
-def as_array(value: ArrayLike, name: str) -> Array:
+def as_array(value: object, name: str) -> Array:
     """`np.asarray`, with a pandas column of dates in a time zone as datetime64 in UTC."""
     dtype = getattr(value, "dtype", None)
     try:

@@ -6,10 +6,9 @@ from typing import Any, Literal, cast, get_args
 import torch
 from torch import Tensor
 
-from gnnpipe.columns import is_dense, take_rows
+from gnnpipe.columns import ColumnLike, is_dense, take_rows
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
 from gnnpipe.kernels.rows.pairs import locate_pairs
-from gnnpipe.tensors.inputs import ArrayLike
 from gnnpipe.topology import Topology
 from gnnpipe.transforms.rebuilding import (
     AnyGraph,
@@ -48,7 +47,7 @@ def add_reverse_edges(graph: AnyGraph, only_missing: bool = True, *, compare_dat
     if isinstance(graph, HeteroGraph):
         return cast(AnyGraph, _with_reverse_relations(graph))
 
-    def change(edges: Edges, _: Any) -> EdgeList:
+    def change(edges: Edges, _: object) -> EdgeList:
         src, dst = edges.topology.edge_index()
         columns = (edges.edge_weight, *edges.edata.values()) if only_missing and compare_data else ()
         data = [comparable(column) for column in columns if column is not None]
@@ -130,7 +129,11 @@ def _refined(kind: Tensor, data: Iterable[Tensor]) -> Tensor:
 
 
 def add_self_loops(
-    graph: AnyGraph, weight: float = 1, edata: Mapping[str, ArrayLike] | None = None, *, only_missing: bool = True
+    graph: AnyGraph,
+    weight: float = 1,
+    edata: Mapping[str, ColumnLike | None] | None = None,
+    *,
+    only_missing: bool = True,
 ) -> AnyGraph:
     """Appends a loop to each node that has none. `edata` maps keys to the new edges' row, which is otherwise zeros.
 
@@ -171,7 +174,7 @@ def merge_parallel_edges(graph: AnyGraph, weight: Merge = "sum", edata: Mapping[
         if way not in get_args(Merge):
             raise ValueError(f"{name} must be one of {get_args(Merge)}, not {way!r}")
 
-    def change(edges: Edges, _: Any) -> EdgeList:
+    def change(edges: Edges, _: object) -> EdgeList:
         topology, weights = edges.topology, edges.edge_weight
         src, dst = topology.edge_index()
         columns = [(weights, weight), *((data, ways[key]) for key, data in edges.edata.items())]

@@ -15,7 +15,7 @@ from gnnpipe.graph import Graph
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
 from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.sparse import make_csr
-from gnnpipe.tensors.inputs import ArrayLike, concatenate
+from gnnpipe.tensors.inputs import concatenate
 from gnnpipe.topology import Topology
 
 AnyGraph = TypeVar("AnyGraph", bound=Graph | HeteroGraph)
@@ -104,7 +104,7 @@ def by_key(
 
 
 def padded(
-    edges: Edges, count: int, weight: ArrayLike, fills: Mapping[str, ArrayLike]
+    edges: Edges, count: int, weight: object, fills: Mapping[str, object]
 ) -> tuple[Tensor | None, dict[str, Any]]:
     """The weights and edge data, and then `count` rows of `weight` and of `fills`."""
     stays_unweighted = edges.edge_weight is None and isinstance(weight, (int, float)) and weight == 1
@@ -112,7 +112,7 @@ def padded(
     return None if stays_unweighted else extended(edges.weight, weight, count, "weight"), edata
 
 
-def extended(data: Any, fill: ArrayLike, count: int, name: str) -> Any:
+def extended(data: Any, fill: object, count: int, name: str) -> Any:
     """A column, and then `count` rows of `fill`. None stands for zeros, or for an empty row."""
     if not is_dense(data):
         copies = torch.zeros(count, dtype=torch.int64, device=data.device)
@@ -135,7 +135,7 @@ def extended(data: Any, fill: ArrayLike, count: int, name: str) -> Any:
     return concatenate([data, row.expand(count, *row.shape)])
 
 
-def _one_row(like: Column, fill: ArrayLike, name: str) -> Column:
+def _one_row(like: Column, fill: object, name: str) -> Column:
     if isinstance(like, Strings) and isinstance(fill, str | None):
         return Strings([fill or ""]).to(like.device)
     if fill is not None:

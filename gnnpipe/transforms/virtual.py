@@ -6,16 +6,15 @@ from typing import Any, cast
 import torch
 
 from gnnpipe.batching.graphs import Batch, pack_edges
-from gnnpipe.columns import take_rows
+from gnnpipe.columns import ColumnLike, take_rows
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.hub import add_hub
-from gnnpipe.tensors.inputs import ArrayLike
 from gnnpipe.topology import Topology
 from gnnpipe.transforms.rebuilding import AnyGraph, by_key, each_graph, extended, padded, parts_of
 
-Fills = Mapping[str, ArrayLike] | None
+Fills = Mapping[str, ColumnLike | None] | None
 
 
 def add_virtual_node(graph: AnyGraph, weight: float = 1, ndata: Fills = None, edata: Fills = None) -> AnyGraph:

@@ -24,6 +24,7 @@ from gnnpipe.distributed.partitioned.exchange import check_timeout
 from gnnpipe.distributed.wire import REFUSALS, Ids, Message, as_bytes, decode
 from gnnpipe.graph import Subgraph
 from gnnpipe.hetero import HeteroBlock, Relation
+from gnnpipe.hetero.names import ByRelation
 from gnnpipe.hetero.subgraph import HeteroSubgraph
 from gnnpipe.loading.threads import is_abandoned
 from gnnpipe.sampling.arguments import TypedFanouts, as_fanout, check_generator, per_layer
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
         WalkOptions,
     )
 
+Seeds = ArrayLike | Mapping[str, ArrayLike]
 Rows = Tensor | dict[str, Tensor]  # on a typed graph, by node type
 Result = TypeVar("Result")
 
@@ -131,14 +133,14 @@ class RemoteStore:
         return decode([result.body])
 
     def sample_multilayer_neighbors(
-        self, seeds: ArrayLike, fanouts: TypedFanouts, **options: "Unpack[BlockOptions]"
+        self, seeds: Seeds, fanouts: TypedFanouts, **options: "Unpack[BlockOptions]"
     ) -> list[Block] | list[HeteroBlock]:
         """What `sample_blocks` returns."""
         return self._blocks("blocks", seeds, fanouts, options)[0]
 
     def sample_with_features(
         self,
-        seeds: ArrayLike,
+        seeds: Seeds,
         fanouts: TypedFanouts,
         x: Sequence[str] = (),
         y: Sequence[str] = (),
@@ -148,33 +150,33 @@ class RemoteStore:
         return self._blocks("blocks", seeds, fanouts, options, x, y)
 
     def sample_labor_blocks(
-        self, seeds: ArrayLike, fanouts: TypedFanouts, **options: "Unpack[Options]"
+        self, seeds: Seeds, fanouts: TypedFanouts, **options: "Unpack[Options]"
     ) -> list[Block] | list[HeteroBlock]:
         """What `labor_blocks` returns."""
         return self._blocks("labor_blocks", seeds, fanouts, options)[0]
 
     def sample_pinsage_blocks(
-        self, seeds: ArrayLike, fanouts: Sequence[int], **options: "Unpack[PinSageOptions]"
+        self, seeds: Seeds, fanouts: Sequence[int], **options: "Unpack[PinSageOptions]"
     ) -> list[Block] | list[HeteroBlock]:
         """What `pinsage_blocks` returns."""
         return self._blocks("pinsage_blocks", seeds, fanouts, options)[0]
 
     def sample_subgraph_blocks(
-        self, seeds: ArrayLike, num_layers: int, **options: "Unpack[SubgraphOptions]"
+        self, seeds: Seeds, num_layers: int, **options: "Unpack[SubgraphOptions]"
     ) -> list[Block] | list[HeteroBlock]:
         """What `subgraph_blocks` returns."""
         self.limits.check("max_layers", as_int(num_layers, "num_layers", 1), "layers")
         return self._blocks("subgraph_blocks", seeds, [-1] * num_layers, options)[0]
 
     def sample_subgraph(
-        self, seeds: ArrayLike, hops: int | None, **options: "Unpack[Options]"
+        self, seeds: Seeds, hops: int | None, **options: "Unpack[Options]"
     ) -> Subgraph | HeteroSubgraph:
         """What `khop_subgraph` returns, or with None for `hops`, `induced_subgraph`."""
         reply = self._sample("subgraph", seeds, options, hops=None if hops is None else as_int(hops, "hops"))
         subgraph: Subgraph | HeteroSubgraph = from_content(reply["subgraph"])
         return subgraph
 
-    def sample_random_walks(self, seeds: ArrayLike, length: int, **options: "Unpack[WalkOptions]") -> Walks:
+    def sample_random_walks(self, seeds: Seeds, length: int, **options: "Unpack[WalkOptions]") -> Walks:
         """What `random_walks` returns."""
         return Walks(**self._sample("walks", seeds, options, length=as_int(length, "length")))
 
@@ -188,15 +190,15 @@ class RemoteStore:
     def fetch_features(self, name: str, nodes: Mapping[str, ArrayLike]) -> dict[str, Tensor]: ...
     @overload
     def fetch_features(self, name: str, nodes: ArrayLike) -> Tensor: ...
-    def fetch_features(self, name: str, nodes: ArrayLike) -> Any:
+    def fetch_features(self, name: str, nodes: object) -> object:
         """The named node data of `nodes`; by type, for those of their types that have it."""
         return self._ask("node_data", name=name, ids=_ids(nodes, "nodes", self.num_nodes))["rows"]
 
     @overload
-    def fetch_edge_data(self, name: str, edge_ids: Mapping[Any, ArrayLike]) -> dict[Relation, Tensor]: ...
+    def fetch_edge_data(self, name: str, edge_ids: ByRelation[ArrayLike]) -> dict[Relation, Tensor]: ...
     @overload
     def fetch_edge_data(self, name: str, edge_ids: ArrayLike) -> Tensor: ...
-    def fetch_edge_data(self, name: str, edge_ids: ArrayLike) -> Any:
+    def fetch_edge_data(self, name: str, edge_ids: object) -> object:
         """The named edge data of `edge_ids`; by relation, for those of their relations that have it."""
         return self._ask("edge_data", name=name, ids=_ids(edge_ids, "edge_ids", self.num_edges))["rows"]
 
@@ -212,14 +214,20 @@ class RemoteStore:
         return self._ask("edges", src=src, dst=dst, relations=relations)["found"]
 
     def _blocks(
-        self, method: str, seeds: ArrayLike, fanouts: TypedFanouts, options: Mapping[str, Any], x: Any = (), y: Any = ()
+        self,
+        method: str,
+        seeds: Seeds,
+        fanouts: TypedFanouts,
+        options: Mapping[str, Any],
+        x: object = (),
+        y: object = (),
     ) -> tuple[list[Block] | list[HeteroBlock], dict[str, Rows], dict[str, Rows]]:
         fanouts = [_each(as_fanout, fanout, f"fanouts[{i}]") for i, fanout in enumerate(per_layer(fanouts))]
         names = {"edata": self._edata, "x": as_names(x, "x"), "y": as_names(y, "y")}
         reply = self._sample(method, seeds, options, fanouts=fanouts, **names)
         return unpack_blocks(reply), reply["x"], reply["y"]
 
-    def _sample(self, method: str, seeds: ArrayLike, options: Mapping[str, Any], **arguments: Any) -> Message:
+    def _sample(self, method: str, seeds: Seeds, options: Mapping[str, Any], **arguments: Any) -> Message:
         """The server draws under a seed from the caller's generator."""
         given = dict(options)
         check_generator(generator := given.pop("generator", None), _CPU)
@@ -302,7 +310,7 @@ def _each(convert: Callable[[Any, str], Any], value: Any, name: str) -> Any:
     return None if value is None else convert(value, name)
 
 
-def _ids(given: ArrayLike, name: str, count: int | Mapping[Any, int]) -> Any:
+def _ids(given: object, name: str, count: int | Mapping[Any, int]) -> Any:
     """Ids or masks. Those of a typed graph are checked by the server, which knows what their keys mean."""
     if not isinstance(count, int) or given is None:
         return _each(lambda ids, label: as_tensor(ids, label, _CPU), given, name)

@@ -21,6 +21,7 @@ from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.schedule import Cuts
 from gnnpipe.loading.threads import suitable_thread_count
 from gnnpipe.tensors.inputs import CPU, ArrayLike, as_ids, check_range, check_rows
+from gnnpipe.tensors.mapping import Array
 
 Maker = Callable[[], Any]
 
@@ -163,7 +164,7 @@ class Passes(Loader[Maker]):
     def identity(self) -> list[Tensor]:
         return self._requests.ids
 
-    def _order(self, epoch: int) -> np.ndarray[Any, Any]:
+    def _order(self, epoch: int) -> Array:
         if self.chosen is None:
             return super()._order(epoch)
         with torch.random.fork_rng([]):  # so that a resumed epoch has the order that it began with
@@ -176,7 +177,7 @@ class Passes(Loader[Maker]):
         self._chosen_cuts = np.cumsum([0, *map(len, batches)])
         return np.concatenate([np.empty(0, np.int64), *batches])
 
-    def cuts(self, order: Callable[[], np.ndarray[Any, Any]]) -> Cuts:
+    def cuts(self, order: Callable[[], Array]) -> Cuts:
         return super().cuts(order) if self._chosen_cuts is None else self._chosen_cuts
 
     def _as_index(self, index: ArrayLike, name: str) -> Tensor:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, get_args, overload
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
+from gnnpipe.hetero.names import ByRelation
 from gnnpipe.loading.adapter import AnyGraph, label
 from gnnpipe.loading.features import Data
 from gnnpipe.loading.links.batch import FlatPairs, LinkBatch, PlainLinkBatch, TypedLinkBatch, by_relation, number_ends
@@ -22,7 +23,7 @@ from gnnpipe.loading.links.schema import Links, Reverse, Schema
 from gnnpipe.loading.links.targets import Labels, Targets, read_pairs
 from gnnpipe.loading.sampled import Fanouts, Inputs, Source, SourceLoader
 from gnnpipe.loading.transfer import Device, tensors_in
-from gnnpipe.sampling.arguments import Window, check_flag
+from gnnpipe.sampling.arguments import EdgeDir, Window, check_flag
 from gnnpipe.tensors.inputs import ArrayLike, as_int, as_tensor
 from gnnpipe.tensors.times import coarsest, widen
 
@@ -66,17 +67,17 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         x: Data = None,
         y: Data = None,
         edge_x: Data = None,
-        negatives: int | ArrayLike | Mapping[Any, ArrayLike] | None = None,
+        negatives: int | ArrayLike | ByRelation[ArrayLike] | None = None,
         corrupt: Corruption = "dst",
         negative_prob: Data = None,
         fixed_negatives: bool = False,
-        known: ArrayLike | Mapping[Any, ArrayLike] | None = None,
+        known: ArrayLike | ByRelation[ArrayLike] | None = None,
         exclude: bool = True,
         reverse: Reverse | None = None,
         seed_time: Data = None,
         replace: bool = False,
         prob: Data = None,
-        edge_dir: Literal["in", "out"] = "in",
+        edge_dir: EdgeDir = "in",
         edge_time: Data = None,
         node_time: Data = None,
         window: Window | None = None,
@@ -202,7 +203,7 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         edge_time = Times(edges, self._schema.edges, "edge_time", precision) if edges.values else None
         return Times(seeds, targets.runs, "seed_time", precision), edge_time, nodes
 
-    def make_batch(self, index: Tensor, generator: Generator) -> LinkBatch[Any, Any, Any]:
+    def make_batch(self, index: Tensor, generator: Generator) -> PlainLinkBatch | TypedLinkBatch:
         runs, seed_time = self._targets.runs, self._rules.seed_time
         index = runs.ordered(index)
         items, found = runs.split(index), None

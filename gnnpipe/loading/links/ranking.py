@@ -1,6 +1,6 @@
 """Ranks links among all candidates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, overload
 
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroGraph, Relation
+from gnnpipe.hetero.names import ByRelation
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, row_of_entries
 from gnnpipe.loading.adapter import adapt
 from gnnpipe.loading.links.targets import read_pairs
@@ -32,14 +33,14 @@ def rank_links(
 @overload
 def rank_links(
     graph: HeteroGraph,
-    pairs: Mapping[Any, ArrayLike],
+    pairs: ByRelation[ArrayLike],
     score: Callable[[Tensor, Relation], Tensor],
     *,
     corrupt: End = ...,
     batch_size: int | None = ...,
 ) -> dict[Relation, Tensor]: ...
 def rank_links(
-    graph: Any, pairs: Any, score: Callable[..., Tensor], *, corrupt: End = "dst", batch_size: int | None = None
+    graph: Any, pairs: object, score: Callable[..., Tensor], *, corrupt: End = "dst", batch_size: int | None = None
 ) -> Tensor | dict[Relation, Tensor]:
     """The filtered rank of each pair's destination among all nodes, from 1 up, as float64.
 

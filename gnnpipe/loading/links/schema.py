@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from gnnpipe.hetero.names import Relation, by_relation, find_relation
+from gnnpipe.hetero.names import ByRelation, Relation, by_relation, find_relation
 from gnnpipe.loading.adapter import Adapter
 
 Name = Relation | str
-Reverse = Mapping[Any, Name | list[Any]]
+Names = list[Relation] | list[str] | list[Name]
+Reverse = ByRelation[Name | Names]
 
 
 class Links(NamedTuple):

@@ -10,12 +10,12 @@ from torch import Generator, Tensor
 from gnnpipe.batching.graphs import Batch
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph, Relation
-from gnnpipe.hetero.names import find_relation
+from gnnpipe.hetero.names import ByRelation, find_relation
 from gnnpipe.kernels.rows.ragged import concatenate_ranges
 from gnnpipe.loading.adapter import adapt, label
 from gnnpipe.loading.links.columns import look_up_names
 from gnnpipe.loading.links.lookup import graph_lookup
-from gnnpipe.loading.links.schema import Name, Reverse, Schema, ends_of
+from gnnpipe.loading.links.schema import Name, Names, Reverse, Schema, ends_of
 from gnnpipe.sampling.arguments import check_generator
 from gnnpipe.tensors.inputs import ArrayLike
 from gnnpipe.tensors.times import Clock, coarsest, widen
@@ -71,7 +71,7 @@ def split_edges(
     relation: Name,
     reverse: Reverse | None = ...,
     by: Unit = ...,
-    edge_time: ArrayLike | None = ...,
+    edge_time: ArrayLike | ByRelation[ArrayLike] | None = ...,
     generator: Generator | None = ...,
 ) -> EdgeSplit[HeteroGraph, Tensor]: ...
 @overload
@@ -80,10 +80,10 @@ def split_edges(
     valid: float = ...,
     test: float = ...,
     *,
-    relation: list[Any],
+    relation: Names,
     reverse: Reverse | None = ...,
     by: Unit = ...,
-    edge_time: ArrayLike | None = ...,
+    edge_time: ArrayLike | ByRelation[ArrayLike] | None = ...,
     generator: Generator | None = ...,
 ) -> EdgeSplit[HeteroGraph, dict[Relation, Tensor]]: ...
 def split_edges(
@@ -91,10 +91,10 @@ def split_edges(
     valid: float = 0.05,
     test: float = 0.1,
     *,
-    relation: Name | list[Name] | None = None,
+    relation: Name | Names | None = None,
     reverse: Reverse | None = None,
     by: Unit = "link",
-    edge_time: ArrayLike | None = None,
+    edge_time: object = None,
     generator: Generator | None = None,
 ) -> EdgeSplit[Any, Any]:
     """Splits a graph's links, and returns the graph to train on with three lists of pairs.
@@ -146,7 +146,7 @@ def split_edges(
     return EdgeSplit(keep_edges(graph, masks), *(part[chosen[0]] if is_one else part for part in parts))
 
 
-def _read(graph: Any, relation: Name | list[Name] | None) -> tuple[Any, list[Any]]:
+def _read(graph: Any, relation: Name | Names | None) -> tuple[Any, list[Any]]:
     """The graph, and the relations to split."""
     if isinstance(graph, (Batch, HeteroBatch)):
         raise TypeError("graph is a batch; split its graphs one by one, or join them with Graph(graph)")
