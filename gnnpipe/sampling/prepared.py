@@ -37,7 +37,8 @@ class Prepared(ABC, Generic[Result]):
         self.options, self.replace = options, check_flag(options.replace, "replace")
         times, node_bits = None, max(topology.num_src - 1, 0).bit_length()
         if options.is_temporal():
-            self.past = Past(topology, *self._times(), options)
+            edges, nodes, seeds = self._times()
+            self.past = Past(topology, edges, nodes, seeds, options)
             topology, times, num_groups = self.past.topology, self.past.times, max(len(self.seeds), 1)
             self.seeds = torch.add(self.seeds, self._seed_numbers(), alpha=1 << node_bits)
         excluded = None if options.exclude is None else self._excluded_ids()

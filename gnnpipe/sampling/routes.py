@@ -44,7 +44,8 @@ class OneRelation(Plain):
         if options.node_time is not None:
             times = _share(options.node_time, found, graph.ndata, by_type, "node_time")
             self._timed[1].append(Timed(f"node_time[{found!r}]", times, topology.num_src))
-        if (given := options.seed_time) is not None:
+        given: Any = options.seed_time
+        if given is not None:
             times = given if is_one_time(given) else _share(given, node_type, graph.ndata, by_type, "seed_time")
             is_name = isinstance(given[node_type] if isinstance(given, Mapping) else given, str)
             self._timed[2].append(Timed(f"seed_time[{node_type!r}]", times[seeds] if is_name else times, len(seeds)))

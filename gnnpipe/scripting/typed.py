@@ -20,7 +20,6 @@ from gnnpipe.sampling.arguments import ByRelation, ByType, EdgeDir, Options, Typ
 from gnnpipe.sampling.typed import Typed
 from gnnpipe.scripting.bound import BoundSampler, own_times, vectors
 from gnnpipe.scripting.tuples import BlockTuple, Nodes, make_block
-from gnnpipe.tensors.inputs import ArrayLike
 
 
 class HeteroLayer:
@@ -96,7 +95,7 @@ class HeteroNeighborSampler(BoundSampler):
         is_timed = edge_time is not None or node_time is not None
         typed = Typed(graph, {}, options._replace(seed_time={} if is_timed else None), fused)
         typed.check_everything()
-        columns: dict[str, Mapping[Any, ArrayLike | None] | None] = {
+        columns: dict[str, Mapping[Any, object] | None] = {
             "edge_time": None if edge_time is None else typed.per_relation(edge_time, "edge_time"),
             "node_time": None if node_time is None else typed.per_type(node_time, "node_time"),
         }

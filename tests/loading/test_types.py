@@ -8,6 +8,9 @@ import pytest
 from tests.loading.common import ROOT
 
 SCRIPT = """
+import datetime
+
+import numpy as np
 import torch
 from typing_extensions import assert_type
 
@@ -28,11 +31,19 @@ def loops(g: Graph, hg: HeteroGraph) -> None:
     assert_type(next(iter(gnnpipe.GraphLoader(gnnpipe.batch([g])))), gnnpipe.Batch)
     assert_type(next(iter(gnnpipe.GraphLoader([hg]))), gnnpipe.HeteroBatch)
     assert_type(gnnpipe.infer_layerwise(g, [gnnpipe.aggregate], "x"), torch.Tensor)
+    assert_type(gnnpipe.sampling.induced_subgraph(g, [0]), gnnpipe.Subgraph)
+    assert_type(gnnpipe.collate([g]), gnnpipe.Batch)
+    assert_type(gnnpipe.transforms.relabel(["al"], ["bo"])[0], torch.Tensor)
+    Graph.from_edges(np.arange(2), range(2), ndata={"name": gnnpipe.Strings(["al", "bo"])}, gdata={"y": 1})
+    gnnpipe.sample_blocks(g, [0], [5], edge_time="t", seed_time=datetime.date(2020, 1, 1))
 
     # Each of these is a slip, and mypy reports a comment that has nothing to ignore.
     gnnpipe.NodeLoader(g, [0], [5], batchsize=2)  # type: ignore[call-arg]
     gnnpipe.NodeLoader(g, [0], [5], edge_dir="up")  # type: ignore[arg-type]
     gnnpipe.GraphLoader([g], shuffle="yes")  # type: ignore[arg-type]
+    gnnpipe.aggregate(g, mb.x, reduce="avg")  # type: ignore[arg-type]
+    Graph.from_edges(0, [1])  # type: ignore[arg-type]
+    gnnpipe.LinkLoader(g, [[0], [1]], [5], known={0, 1})  # type: ignore[arg-type]
     mb.blocks[0].edge_indices  # type: ignore[attr-defined]
 """
 
