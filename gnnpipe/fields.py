@@ -46,7 +46,7 @@ class Fields(dict[str, Tensor]):
             check_rows(column, label, self.rows, _ROW_KINDS[self.name])
         dict.__setitem__(self, key, column)  # type: ignore[misc]
 
-    def update(self, *others: Any, **named: ColumnLike) -> None:
+    def update(self, *others: object, **named: ColumnLike) -> None:
         for key, value in dict(*others, **named).items():
             self[key] = value
 
@@ -59,7 +59,7 @@ class Fields(dict[str, Tensor]):
         self.update(other)
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # torch can neither copy nor share a sparse tensor, so its parts travel.
         parts = {
             key: split_sparse(data, key) if getattr(data, "is_sparse_csr", False) else data

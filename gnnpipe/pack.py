@@ -146,7 +146,7 @@ class Pack(Castable, Generic[One]):
         relations = [(whole.indptr.diff(), whole.indices, whole.edge_ids, *ends) for whole, ends in topologies]
         return torch.cat([self._sizes, self._sizes.cumsum(1) - self._sizes]), relations
 
-    def _position(self, index: Any) -> int:
+    def _position(self, index: object) -> int:
         number, kind = index.item() if hasattr(index, "item") else index, type(self).__name__
         if isinstance(number, bool) or not isinstance(number, int):
             raise TypeError(f"a {kind} is indexed by an integer, a slice, ids or a mask, not by {index!r}")

@@ -53,7 +53,7 @@ class Record:
         """The same tensors, in dicts of its own."""
         return self.moved(lambda tensor: tensor)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # Pickles name our classes without their modules, which are then free to move.
         kind = type(self)
         return blank, (kind.__name__ if _KINDS.get(kind.__name__) is kind else kind,), self.__getstate__()
@@ -134,7 +134,7 @@ else:
     structure = _structure
 
 
-def map_tensors(value: Any, move: Callable[[Tensor], Tensor]) -> Any:
+def map_tensors(value: object, move: Callable[[Tensor], Tensor]) -> Any:
     """`value` with `move` applied to each tensor in it, through records, dicts, lists and tuples."""
     if isinstance(value, Tensor):
         return moved_sparse(value, move) if value.layout == torch.sparse_csr else move(value)

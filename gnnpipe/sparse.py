@@ -132,14 +132,14 @@ class _ParallelCsr(Tensor):
         return Tensor.__torch_function__(func, (), args, kwargs)  # type: ignore[no-untyped-call]
 
 
-def _dense(value: Any) -> Any:
+def _dense(value: object) -> Any:
     if not isinstance(value, _ParallelCsr):
         return value
     rows, values = split_sparse(value, "adj")
     return values.new_zeros(value.shape).index_put((rows.rows(), rows.indices.long()), values, accumulate=True)
 
 
-def _apart(value: Any) -> Any:
+def _apart(value: object) -> Any:
     node = value.grad_fn if isinstance(value, _ParallelCsr) else None
     if not hasattr(node, "csr_values"):
         return value

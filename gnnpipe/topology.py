@@ -1,7 +1,6 @@
 """A graph's structure, and the indexes that are derived from it once."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -118,5 +117,5 @@ class Topology:
             return self
         return Topology(indptr, indices, edge_ids, self.num_src)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Topology, (self.indptr, self.indices, self.edge_ids, self.num_src)

@@ -172,7 +172,7 @@ def _as_list(graphs: Any) -> list[Any]:
     return items
 
 
-def _as_graph(item: Any, name: str) -> Graph:
+def _as_graph(item: object, name: str) -> Graph:
     """A bare tensor's entries are not checked yet."""
     if isinstance(item, Graph):
         return item

@@ -246,7 +246,7 @@ def _keys(data: Mapping[str, Any]) -> str:
     return f"the keys {sorted(data)}"
 
 
-def _kind(column: Any) -> str:
+def _kind(column: object) -> str:
     return f"layout {column.layout}" if isinstance(column, Tensor) else f"type {type(column).__name__}"
 
 
@@ -254,11 +254,11 @@ def _dtype(column: Any) -> str:
     return f"dtype {getattr(column.values if isinstance(column, Rows) else column, 'dtype', None)}"
 
 
-def _device(column: Any) -> str:
+def _device(column: object) -> str:
     return f"device {getattr(column, 'device', None)}"
 
 
-def _shape(column: Any) -> str:
+def _shape(column: object) -> str:
     return f"shape {list(getattr(column, 'shape', ()))}"
 
 

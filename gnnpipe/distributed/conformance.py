@@ -94,10 +94,10 @@ class _Check:
             _expect(_digest(runs[0]) == _digest(runs[1]), "one generator state must give one result")
         return honoured
 
-    def takes(self, **options: Any) -> bool:
+    def takes(self, **options: object) -> bool:
         return not _fails(lambda: store_blocks(self.store, self.seeds, [1], **options), _REFUSALS)
 
-    def sample(self, seeds: Tensor, fanouts: list[int], **options: Any) -> list[Block]:
+    def sample(self, seeds: Tensor, fanouts: list[int], **options: object) -> list[Block]:
         blocks: list[Block] = store_blocks(self.store, seeds.clone(), fanouts, **options)
         self.check_blocks(blocks, seeds, fanouts, options)
         return blocks

@@ -57,7 +57,7 @@ def encode(message: Message) -> list[Array]:
     """The parts, as bytes, of a dict that holds JSON's types, `Ids`, tensors and what `_BUILDERS` names."""
     parts: list[Array] = []
 
-    def describe(value: Any) -> Any:
+    def describe(value: object) -> Any:
         if value is None or isinstance(value, (str, int, float)):
             return value
         if isinstance(value, Ids):

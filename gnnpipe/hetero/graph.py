@@ -247,7 +247,7 @@ class HeteroGraph(Record):
         return [f"num_nodes={self._num_nodes}", f"relations={len(self._relations)}", f"edges={total}"]
 
 
-def _as_relations(values: Any, name: str) -> Mapping[Relation, Any]:
+def _as_relations(values: object, name: str) -> Mapping[Relation, Any]:
     if not isinstance(values, Mapping):
         raise TypeError(f"{name} must be a dict with keys like ('user', 'buys', 'item'), not a {type(values).__name__}")
     if not values:
@@ -257,7 +257,7 @@ def _as_relations(values: Any, name: str) -> Mapping[Relation, Any]:
     return values
 
 
-def _as_counts(num_nodes: Any) -> dict[str, int]:
+def _as_counts(num_nodes: object) -> dict[str, int]:
     if num_nodes is None:
         return {}
     if not isinstance(num_nodes, Mapping) or not all(isinstance(key, str) for key in num_nodes):

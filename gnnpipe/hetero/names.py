@@ -25,12 +25,12 @@ _brief = reprlib.Repr()
 _brief.maxlist, _brief.maxstring = 8, 100
 
 
-def check_relation(key: Any, name: str) -> None:
+def check_relation(key: object, name: str) -> None:
     if not (isinstance(key, tuple) and len(key) == 3 and all(isinstance(part, str) for part in key)):
         raise TypeError(f"the keys of {name} must be three strings, such as ('user', 'buys', 'item'), not {key!r}")
 
 
-def find_relation(key: Any, relations: Collection[Relation], name: str) -> Relation:
+def find_relation(key: object, relations: Collection[Relation], name: str) -> Relation:
     """The relation that `key` names: in full, or by a middle name that no other has."""
     if isinstance(key, tuple) and key in relations:
         return key
@@ -42,7 +42,7 @@ def find_relation(key: Any, relations: Collection[Relation], name: str) -> Relat
     raise ValueError(f"{name} names {key!r}, which is no relation; there are {_brief.repr(list(relations))}")
 
 
-def has_relation(key: Any, relations: Collection[Relation]) -> bool:
+def has_relation(key: object, relations: Collection[Relation]) -> bool:
     return key in relations or any(key == name for _, name, _ in relations)
 
 
@@ -81,7 +81,7 @@ def naming(argument: str, key: str | Relation) -> Iterator[None]:
         raise type(error)(str(error).replace(argument, f"{argument}[{key!r}]", 1)) from None
 
 
-def _check_mapping(values: Any, name: str, what: str, keys: Collection[Any]) -> None:
+def _check_mapping(values: object, name: str, what: str, keys: Collection[Any]) -> None:
     if not isinstance(values, Mapping):
         example = f", such as {{{next(iter(keys))!r}: ...}}" if keys else ""
         raise TypeError(f"{name} must be a dict by {what}{example}, not a {type(values).__name__}")

@@ -45,32 +45,32 @@ class Adapter:
         self.num_nodes: Mapping[Any, int | None] = {None: edges.num_dst}
         self.num_edges: Mapping[Any, int | None] = {None: edges.num_edges}
 
-    def relations(self) -> Mapping[Any, Adjacency]:
+    def relations(self) -> Mapping[Key, Adjacency]:
         """Those that are in this process."""
         return {None: as_adjacency(self.given, "the graph")}
 
-    def ndata(self) -> Mapping[Any, Mapping[str, Tensor]]:
+    def ndata(self) -> Mapping[Key, Mapping[str, Tensor]]:
         return {None: getattr(self.given, "ndata", {})}
 
-    def edata(self) -> Mapping[Any, Mapping[str, Tensor]]:
+    def edata(self) -> Mapping[Key, Mapping[str, Tensor]]:
         return {key: getattr(edges, "edata", {}) for key, edges in self.relations().items()}
 
     def fetcher(self, what: Literal["nodes", "edges"]) -> Callable[[str, Any], Any] | None:
         """How to ask a store for rows of its named data, if it gives them."""
         return getattr(self.given, "fetch_features" if what == "nodes" else "fetch_edge_data", None)
 
-    def by_type(self, value: Any, name: str) -> dict[Any, Any]:
+    def by_type(self, value: object, name: str) -> dict[Key, Any]:
         """What the user gave, as a dict."""
         return {None: value}
 
-    def by_relation(self, value: Any, name: str) -> dict[Any, Any]:
+    def by_relation(self, value: object, name: str) -> dict[Key, Any]:
         return {None: value}
 
-    def outward(self, values: Mapping[Any, Value]) -> Any:
+    def outward(self, values: Mapping[Key, Value]) -> Any:
         """The form that users, samplers and stores know."""
         return values[None]
 
-    def inward(self, value: Any) -> Mapping[Any, Any]:
+    def inward(self, value: object) -> Mapping[Key, Any]:
         """Undoes `outward`."""
         return {None: value}
 
@@ -94,7 +94,7 @@ class Typed(Adapter):
     def by_relation(self, value: Any, name: str) -> dict[Any, Any]:
         return by_relation(value, self.num_edges, name)
 
-    def outward(self, values: Mapping[Any, Value]) -> Any:
+    def outward(self, values: Mapping[Key, Value]) -> Any:
         return values
 
     def inward(self, value: Any) -> Mapping[Any, Any]:
@@ -118,10 +118,10 @@ class Stored(Adapter):
         self.collective = store if getattr(store, "collective", False) else None
         self.sends_features = hasattr(store, "sample_with_features")
 
-    def relations(self) -> Mapping[Any, Adjacency]:
+    def relations(self) -> Mapping[Key, Adjacency]:
         return {}
 
-    def ndata(self) -> Mapping[Any, Mapping[str, Tensor]]:
+    def ndata(self) -> Mapping[Key, Mapping[str, Tensor]]:
         return {}
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gnnpipe.columns import Column, ColumnLike, as_column, is_dense, take_rows
 from gnnpipe.hetero.names import ByRelation
-from gnnpipe.loading.adapter import Adapter, label
+from gnnpipe.loading.adapter import Adapter, Key, label
 from gnnpipe.loading.transfer import tensors_in
 from gnnpipe.tensors.buffers import Buffers
 from gnnpipe.tensors.inputs import check_range
@@ -83,7 +83,7 @@ class Features:
         tensors: list[Tensor] = []
         stored: dict[str, set[Any]] = {}
 
-        def resolve(value: object, name: str, key: Any) -> Any:
+        def resolve(value: object, name: str, key: Key) -> Any:
             if isinstance(value, Mapping):
                 return {part: resolve(item, f"{name}[{part!r}]", key) for part, item in value.items()}
             if isinstance(value, str):
@@ -97,7 +97,7 @@ class Features:
             tensors.extend(table.tensors)
             return table
 
-        given: Mapping[Any, Data] = {}
+        given: Mapping[Key, Data] = {}
         if value is not None:
             counts, named = (graph.num_nodes, graph.ndata()) if is_per_node else (graph.num_edges, graph.edata())
             if isinstance(value, str):  # it stands for the data of every type that has it
@@ -121,7 +121,7 @@ class Features:
             "pass the tensor itself, or give the store fetch_features for nodes and fetch_edge_data for edges"
         )
 
-    def gather(self, ids: Mapping[Any, Tensor], fetched: Fetched | None = None, pinned: bool = False) -> Any:
+    def gather(self, ids: Mapping[Key, Tensor], fetched: Fetched | None = None, pinned: bool = False) -> Any:
         """The rows of `ids`, as the user gets them. `fetched` holds those that the store already sent."""
         if self.value is None:
             return None

@@ -191,7 +191,7 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
             return super().make_batches(indexes, generator)
         return map(self._finished, self._samples.take_batches(indexes), indexes)
 
-    def _finished(self, batch: Any, index: Tensor) -> Any:
+    def _finished(self, batch: object, index: Tensor) -> Any:
         if self.index is not None:
             packs = _graphs_in(batch)
             if not packs or any(len(pack) != len(index) or self.index in pack.gdata for pack in packs):
@@ -209,7 +209,7 @@ def _are_single_graphs(samples: Sequence[Any]) -> bool:
     return all(_graphs_in(sample) and not isinstance(sample, (Pack, Mapping, list, tuple)) for sample in kinds.values())
 
 
-def _graphs_in(sample: Any) -> list[Any]:
+def _graphs_in(sample: object) -> list[Any]:
     if isinstance(sample, (Mapping, list, tuple)):
         return [
             graph for part in (sample.values() if isinstance(sample, Mapping) else sample) for graph in _graphs_in(part)

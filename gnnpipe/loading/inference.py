@@ -15,7 +15,7 @@ from torch import Tensor
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.loading.adapter import Adapter, adapt
+from gnnpipe.loading.adapter import Adapter, Key, adapt
 from gnnpipe.loading.features import Data
 from gnnpipe.loading.nodes import NodeLoader
 from gnnpipe.loading.schedule import Cuts, cuts_by_budget
@@ -107,7 +107,7 @@ def infer_layerwise(
         loader = _AllNodes(adapter, x, max_edges, device, num_threads)
         if loader.num_items == 0:
             raise ValueError("graph has no nodes, so the shape of the layers' output is unknown")
-        outputs: dict[Any, Tensor] = {}
+        outputs: dict[Key, Tensor] = {}
         for mb in _shown(loader, f"layer {number + 1} of {len(steps)}") if progress else loader:
             seeds = adapter.inward(mb.seeds)
             rows = adapter.by_type(layer(mb.blocks[0], mb.x), f"the result of layers[{number}]")

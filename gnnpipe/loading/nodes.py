@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, Relation
-from gnnpipe.loading.adapter import AnyGraph, label
+from gnnpipe.loading.adapter import AnyGraph, Key, label
 from gnnpipe.loading.features import Data, Features
 from gnnpipe.loading.sampled import Fanouts, Inputs, Sampled, Source, SourceLoader
 from gnnpipe.loading.transfer import Device, tensors_in
@@ -123,7 +123,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
         """The ids that `index` points into."""
         return self.source.graph.outward(self._seeds)
 
-    def _as_seeds(self, seeds: object, key: Any) -> Tensor:
+    def _as_seeds(self, seeds: object, key: Key) -> Tensor:
         graph, name = self.source.graph, label("seeds", key)
         if isinstance(seeds, Mapping):
             raise TypeError(f"{name} is a dict, but the graph has no node types; pass a list of ids")
@@ -152,7 +152,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
                     self.source.clock.read(tensor, "seed_time")
         self._weights = self._per_seed(self.seed_weight, "seed_weight", self._as_weights)
 
-    def _per_seed(self, given: object, name: str, read: Callable[[Any, str, int], Any]) -> dict[Any, Any]:
+    def _per_seed(self, given: object, name: str, read: Callable[[Any, str, int], Any]) -> dict[Key, Any]:
         """By type: a value per seed, or the node data that a name stands for."""
         if given is None:
             return {}
@@ -168,7 +168,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
             for key, ids in self._seeds.items()
         }
 
-    def _at(self, values: Features | Tensor, key: Any, places: Tensor) -> Tensor:
+    def _at(self, values: Features | Tensor, key: Key, places: Tensor) -> Tensor:
         """Those of one type's seeds at `places`."""
         if isinstance(values, Tensor):
             return values.index_select(0, places)

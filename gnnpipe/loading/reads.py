@@ -15,7 +15,7 @@ class Reads:
     def __init__(self) -> None:
         self._paths: dict[Path, None] = {}  # in the order that they were first read
 
-    def listen(self, value: Any, path: Path = ()) -> None:
+    def listen(self, value: object, path: Path = ()) -> None:
         """Notes each lazy attribute that is computed from now on, on `value` or on a record within it."""
         is_record = isinstance(value, Record)
         if is_record:
@@ -26,7 +26,7 @@ class Reads:
                 if isinstance(part, (Record, list, tuple, dict)):
                     self.listen(part, (*path, (is_record, key)))
 
-    def _note(self, path: Path, name: str, value: Any) -> None:
+    def _note(self, path: Path, name: str, value: object) -> None:
         path = (*path, (True, name))
         self._paths[path] = None
         self.listen(value, path)

@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock
-from gnnpipe.loading.adapter import AnyGraph, adapt, label
+from gnnpipe.loading.adapter import AnyGraph, Key, adapt, label
 from gnnpipe.loading.engine import Item, Loader
 from gnnpipe.loading.features import Data, Features, Fetched
 from gnnpipe.loading.transfer import Device, as_device, is_gpu, tensors_in
@@ -102,7 +102,7 @@ class Source:
         given = [self.x.tensors, self.y.tensors, self.edge_x.tensors, self.options, self.times]
         return tensors_in([weights, edata, given])
 
-    def _in_place(self, value: Any, name: str) -> Any:
+    def _in_place(self, value: object, name: str) -> Any:
         """Tensors, on the user's memory where they can be, so that no batch converts all of an array."""
         if isinstance(value, Mapping):
             return {key: self._in_place(item, f"{name}[{key!r}]") for key, item in value.items()}
@@ -135,7 +135,7 @@ class Source:
         widen(times.view(-1) if times.dim() == 0 else times, name, times.dtype)
         return times.expand(count)
 
-    def _times_by_key(self, name: str) -> dict[Any, Tensor]:
+    def _times_by_key(self, name: str) -> dict[Key, Tensor]:
         """A local graph's "edge_time" by relation, or its "node_time" by type, without those that have none."""
         graph, given, is_per_edge = self.graph, self.options.get(name), name == "edge_time"
         if given is None or not graph.is_local:
@@ -186,7 +186,7 @@ class Source:
             self._check(blocks, seeds, "the store" if self.sampler is None else "a sampler in place of fanouts")
         return self._with_data(list(blocks), seeds, x, y)
 
-    def _check(self, blocks: Any, seeds: Mapping[Any, Tensor], maker: str) -> None:
+    def _check(self, blocks: object, seeds: Mapping[Key, Tensor], maker: str) -> None:
         """Blocks from code that is not ours. Labels and pairs line up with the seeds, so the last block must too."""
         found = getattr(blocks[-1], "dst_nodes", None) if isinstance(blocks, (list, tuple)) and blocks else None
         if found is None:
@@ -213,7 +213,7 @@ class Source:
         return (self._with_data(blocks, {None: nodes}) for blocks, nodes in zip(batches, seeds, strict=True))
 
     def _with_data(
-        self, blocks: list[Any], seeds: Mapping[Any, Tensor], x: Fetched | None = None, y: Fetched | None = None
+        self, blocks: list[Any], seeds: Mapping[Key, Tensor], x: Fetched | None = None, y: Fetched | None = None
     ) -> Inputs:
         edge_x = None
         if self.edge_x.value is not None:
@@ -221,7 +221,7 @@ class Source:
         rows = self.x.gather(self.graph.inward(blocks[0].src_nodes), x, self.pinned)
         return Inputs(blocks, rows, edge_x, self.y.gather(seeds, y, self.pinned))
 
-    def edge_ids(self, block: Any) -> dict[Any, Tensor]:
+    def edge_ids(self, block: object) -> dict[Key, Tensor]:
         """By the graph's own relations."""
         return self.graph.edge_ids(block, self.options.get("edge_dir", "in"))
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -111,7 +111,7 @@ def _stream_of(gpu: torch.device, worker: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(gpu)
 
 
-def _held_by(value: Any, seen: set[int]) -> Iterator[Tensor]:
+def _held_by(value: object, seen: set[int]) -> Iterator[Tensor]:
     """Every dense tensor that `value` refers to: unlike `tensors_in`, also those that are derived."""
     if isinstance(value, Tensor):
         if value.layout == torch.sparse_csr:
@@ -127,7 +127,7 @@ def _held_by(value: Any, seen: set[int]) -> Iterator[Tensor]:
             yield from _held_by(part, seen)
 
 
-def tensors_in(value: Any) -> list[Tensor]:
+def tensors_in(value: object) -> list[Tensor]:
     found = []
 
     def note(tensor: Tensor) -> Tensor:

@@ -79,7 +79,7 @@ def as_content(data: object) -> Any:
     return _entry(data, "data", lambda array, name: {"tensor": array.whole})
 
 
-def from_content(content: Any) -> Any:
+def from_content(content: object) -> Any:
     """Of content that is trusted."""
     return Reader(None, scans=False, is_thorough=False).value(content)
 
@@ -109,13 +109,13 @@ def digest(data: object) -> str:
     return hashed.hexdigest()
 
 
-def _as_path(folder: Any, usage: str) -> Path:
+def _as_path(folder: object, usage: str) -> Path:
     if not isinstance(folder, (str, os.PathLike)):
         raise TypeError(f"folder must be a path, not a {type(folder).__name__}; call {usage}")
     return Path(folder)
 
 
-def _parts(value: Any, name: str) -> tuple[str, dict[str, Any]] | None:
+def _parts(value: object, name: str) -> tuple[str, dict[str, Any]] | None:
     """The type and the named parts of a compound object. These names are the file format."""
     if isinstance(value, Graph):
         parts = {**_edge_parts(value.topology, value.edge_weight), "ndata": value.ndata, "edata": value.edata}
@@ -160,7 +160,7 @@ def _edge_parts(topology: Topology, weight: Tensor | None) -> dict[str, Any]:
     }
 
 
-def _entry(value: Any, name: str, write: Callable[[Stream, str], dict[str, Any]]) -> Any:
+def _entry(value: object, name: str, write: Callable[[Stream, str], dict[str, Any]]) -> Any:
     """The value's JSON, with what `write` returns for each of its tensors."""
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
@@ -177,7 +177,7 @@ def _entry(value: Any, name: str, write: Callable[[Stream, str], dict[str, Any]]
     return {"type": "tensor", **write(value, name)}
 
 
-def _as_array(value: Any, name: str) -> Tensor | Rows[Any]:
+def _as_array(value: object, name: str) -> Tensor | Rows[Any]:
     is_strings = isinstance(value, (list, tuple)) and value and isinstance(value[0], str)
     if isinstance(value, Tensor) or not (is_strings or hasattr(value, "__array__") or hasattr(value, "tocsr")):
         raise TypeError(
@@ -188,7 +188,7 @@ def _as_array(value: Any, name: str) -> Tensor | Rows[Any]:
     return as_tensor(value, name) if is_unsigned and hasattr(value, "__array__") else as_column(value, name)
 
 
-def _checked_key(key: Any, name: str) -> Any:
+def _checked_key(key: object, name: str) -> Any:
     if not all(isinstance(part, (str, int)) for part in (key if isinstance(key, tuple) else [key])):
         raise TypeError(f"the keys of {name} must be strings, integers or tuples of them, not {key!r}")
     return key

@@ -28,7 +28,7 @@ class Reader:
         self.arrays, self.scans, self.is_thorough = arrays, scans, is_thorough
         self.entries: dict[int, Parts] = {}  # by the id of the tensor that each gave
 
-    def value(self, entry: Any) -> Any:
+    def value(self, entry: object) -> Any:
         if not isinstance(entry, dict):
             return entry
         kind = entry["type"]

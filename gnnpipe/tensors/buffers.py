@@ -4,7 +4,6 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -57,5 +56,5 @@ class Buffers:
         if len(self._free) < max(_KEPT, _KEPT_BYTES // len(buffer)):
             self._free.append(buffer)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Buffers, ()

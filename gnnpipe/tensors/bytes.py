@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +31,7 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def named_dtype(name: Any) -> torch.dtype:
+def named_dtype(name: object) -> torch.dtype:
     if not isinstance(name, str) or name not in _DTYPES:
         raise ValueError(f"{name!r:.50} is no plain dtype of torch {torch.__version__}")
     return _DTYPES[name]

@@ -47,7 +47,7 @@ class Clock:
                 self._numbers.pop(other, None)
         return tensor
 
-    def read_all(self, times: Any, name: str) -> Any:
+    def read_all(self, times: object, name: str) -> Any:
         """`read` on times, on each value of a dict, or on None. For callers that sample many times."""
         if isinstance(times, Mapping):
             return {key: self.read_all(value, f"{name}[{key!r}]") for key, value in times.items()}

@@ -227,7 +227,7 @@ class RemoteStore:
         reply = self._sample(method, seeds, options, fanouts=fanouts, **names)
         return unpack_blocks(reply), reply["x"], reply["y"]
 
-    def _sample(self, method: str, seeds: Seeds, options: Mapping[str, Any], **arguments: Any) -> Message:
+    def _sample(self, method: str, seeds: Seeds, options: Mapping[str, Any], **arguments: object) -> Message:
         """The server draws under a seed from the caller's generator."""
         given = dict(options)
         check_generator(generator := given.pop("generator", None), _CPU)
@@ -237,12 +237,12 @@ class RemoteStore:
         seed = int(torch.randint(2**62, (), generator=generator, device=_CPU))
         return self._ask(method, seeds=seeds, options=given, seed=seed, **arguments)
 
-    def _ask(self, method: str, **arguments: Any) -> Message:
+    def _ask(self, method: str, **arguments: object) -> Message:
         request = as_bytes({"method": method, "fingerprint": self._fingerprint, **arguments})
         self.limits.check("max_request_bytes", len(request), "bytes")
         return self._retrying(partial(self._get, flight.Ticket(request)))
 
-    def _get(self, ticket: Any, options: Any) -> Message:
+    def _get(self, ticket: object, options: object) -> Message:
         return decode(
             chunk.data.column(0).buffers()[1][: len(chunk.data)] for chunk in self._client.do_get(ticket, options)
         )
@@ -292,7 +292,7 @@ class RemoteStore:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return RemoteStore, self._arguments
 
     def __repr__(self) -> str:
@@ -303,7 +303,7 @@ def _headers(token: str | None) -> list[tuple[bytes, bytes]]:
     return [] if token is None else [(b"authorization", bearer(token))]
 
 
-def _each(convert: Callable[[Any, str], Any], value: Any, name: str) -> Any:
+def _each(convert: Callable[[Any, str], Any], value: object, name: str) -> Any:
     """`convert` on a value, or on each one in a dict."""
     if isinstance(value, Mapping):
         return {key: _each(convert, item, f"{name}[{key!r}]") for key, item in value.items()}
@@ -319,7 +319,7 @@ def _ids(given: object, name: str, count: int | Mapping[Any, int]) -> Any:
     return Ids(ids, count)
 
 
-def _option(value: Any, name: str) -> Any:
+def _option(value: object, name: str) -> Any:
     """In a form that the server's sampler reads just as it would read `value`."""
     if isinstance(value, (str, int, float, Tensor)) or name == "metapath":
         return value

@@ -64,7 +64,7 @@ class EdgeEstimate:
             edges = self.count_edges(self.graph.inward(blocks[0].src_nodes) if blocks else seeds, counted[layer])
             self.limits.check_reply(edges * self.edge_bytes + self.bytes_of(blocks))
 
-    def count_edges(self, nodes: Mapping[Any, Tensor], fanout: Any) -> int:
+    def count_edges(self, nodes: Mapping[Any, Tensor], fanout: object) -> int:
         """The most that one layer can draw for `nodes`."""
         total, is_out, repeats = 0, self.options.get("edge_dir") == "out", self.options.get("replace")
         for relation, count in self._fanouts(fanout).items():
@@ -76,7 +76,7 @@ class EdgeEstimate:
                 total += int(degree.sum())
         return total
 
-    def _fanouts(self, fanout: Any) -> dict[Any, int]:
+    def _fanouts(self, fanout: object) -> dict[Any, int]:
         if isinstance(fanout, Mapping):
             return {key: as_fanout(count) for key, count in self.graph.by_relation(fanout, "fanouts").items()}
         return dict.fromkeys(self.relations, as_fanout(fanout))

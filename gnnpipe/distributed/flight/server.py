@@ -199,7 +199,7 @@ class _TokenCheck(flight.ServerMiddlewareFactory):  # type: ignore[misc]
     def __init__(self, expected: bytes | None) -> None:
         self.expected = expected
 
-    def start_call(self, info: Any, headers: dict[str, list[str]]) -> None:
+    def start_call(self, info: object, headers: dict[str, list[str]]) -> None:
         if self.expected is None:
             raise flight.FlightUnavailableError("the server is starting")
         if not hmac.compare_digest("".join(headers.get("authorization", [])).encode(), self.expected):

@@ -127,10 +127,10 @@ class Service:
         subgraph = extract(self.graph.given, self.graph.outward(self._nodes(seeds, "seeds")), **options)
         return {"subgraph": as_content(subgraph)}
 
-    def _node_data(self, name: Any, ids: Any) -> Message:
+    def _node_data(self, name: object, ids: object) -> Message:
         return self._fetched(_chosen(self.graph.ndata(), [name], "fetch_features"), self._nodes(ids, "nodes"))
 
-    def _edge_data(self, name: Any, ids: Any) -> Message:
+    def _edge_data(self, name: object, ids: object) -> Message:
         ids = self._checked(self.graph.by_relation(ids, "edge_ids"), "edge_ids", self.graph.num_edges, "edges")
         return self._fetched(_chosen(self.graph.edata(), [name], "fetch_edge_data"), ids)
 
@@ -155,7 +155,7 @@ class Service:
             found[key] = Ids(pairs, len(src)), Ids(edge_ids, topology.num_edges)
         return {"found": graph.outward(found)}
 
-    def _nodes(self, nodes: Any, name: str) -> dict[Any, Tensor]:
+    def _nodes(self, nodes: object, name: str) -> dict[Any, Tensor]:
         return self._checked(self.graph.by_type(nodes, name), name, self.graph.num_nodes, "nodes")
 
     def _checked(self, given: Mapping[Any, Any], name: str, counts: Mapping[Any, Any], what: str) -> dict[Any, Tensor]:
@@ -179,7 +179,7 @@ def _subgraph_blocks(graph: Any, seeds: Any, fanouts: list[int], **options: Any)
     return subgraph_blocks(graph, seeds, len(fanouts), **options)
 
 
-def _chosen(homes: Tables, names: Any, what: str) -> Tables:
+def _chosen(homes: Tables, names: object, what: str) -> Tables:
     """The named data of each node type or relation. One at least must have each name."""
     names, known = as_names(names, what), {name: table for data in homes.values() for name, table in data.items()}
     for name in names:

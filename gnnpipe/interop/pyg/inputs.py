@@ -10,7 +10,7 @@ from gnnpipe.interop.pyg.stores import PLAIN, EdgeKey, NodeKey, as_edge_index, c
 from gnnpipe.tensors.inputs import CPU, ArrayLike, as_ids, as_tensor, check_range, check_rows
 
 
-def node_inputs(data: Data | HeteroData, given: Any) -> tuple[NodeKey, Tensor, Tensor | None]:
+def node_inputs(data: Data | HeteroData, given: object) -> tuple[NodeKey, Tensor, Tensor | None]:
     """The node type and the ids; and the ids again if they were a mask, as they are then PyG's `input_id`."""
     num_nodes, kind = count_nodes(*stores_of(data, "data"), "data"), None
     if None not in num_nodes:
@@ -49,7 +49,7 @@ def link_inputs(data: Data | HeteroData, given: Any) -> tuple[EdgeKey | None, Te
     return None if relation == PLAIN else relation, pairs
 
 
-def _find_relation(name: Any, relations: list[EdgeKey]) -> EdgeKey:
+def _find_relation(name: object, relations: list[EdgeKey]) -> EdgeKey:
     """PyG takes three parts, or two ends: of the one relation between them, or else of one named "to"."""
     if not (isinstance(name, (tuple, list)) and len(name) in (2, 3) and all(isinstance(part, str) for part in name)):
         return PLAIN

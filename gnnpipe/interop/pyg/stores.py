@@ -104,7 +104,7 @@ def _read_adj_t(adj_t: Any, name: str) -> tuple[Tensor, Tensor | None]:
     return edges.edge_index.flip(0) if layout == torch.sparse_csc else edges.edge_index, edges.edge_weight
 
 
-def as_edge_index(value: Any, name: str) -> Tensor:
+def as_edge_index(value: object, name: str) -> Tensor:
     """[2, num_edges], as a plain tensor."""
     pairs = as_integers(value.as_tensor() if hasattr(value, "as_tensor") else value, name)  # PyG's EdgeIndex
     if pairs.dim() != 2 or pairs.shape[0] != 2:
@@ -114,5 +114,5 @@ def as_edge_index(value: Any, name: str) -> Tensor:
     return pairs
 
 
-def _device(value: Any) -> torch.device | None:
+def _device(value: object) -> torch.device | None:
     return value.device if isinstance(value, Tensor) else None

@@ -10,6 +10,7 @@ from torch import Tensor
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, Relation
 from gnnpipe.hetero.names import find_relation
+from gnnpipe.loading.adapter import Key
 from gnnpipe.loading.links.schema import Links
 from gnnpipe.loading.sampled import Sampled
 
@@ -68,8 +69,8 @@ TypedLinkBatch = LinkBatch[HeteroBlock, dict[str, Tensor], dict[Relation, Tensor
 
 
 def by_relation(
-    flat: FlatPairs, places: Mapping[Any, int], relations: Collection[Any], seeds: Mapping[Any, Tensor]
-) -> tuple[dict[Any, Tensor], dict[Any, Tensor] | None]:
+    flat: FlatPairs, places: Mapping[Key, int], relations: Collection[Any], seeds: Mapping[Key, Tensor]
+) -> tuple[dict[Key, Tensor], dict[Key, Tensor] | None]:
     """`pairs` and `y` for each of `relations`, which are in the order of their `places`."""
     order, totals = flat.relation.argsort(stable=True), flat.relation.bincount(minlength=len(places)).tolist()
     counts = [totals[places[key]] for key in relations]

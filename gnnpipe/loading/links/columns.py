@@ -6,14 +6,14 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from gnnpipe.loading.adapter import Adapter, label
+from gnnpipe.loading.adapter import Adapter, Key, label
 from gnnpipe.loading.links.schema import Runs
 from gnnpipe.tensors.times import widen
 
 _FETCHED_AT_ONCE = 2**20
 
 
-def look_up_names(graph: Adapter, given: Any, name: str, what: Literal["nodes", "edges"]) -> dict[Any, Any]:
+def look_up_names(graph: Adapter, given: object, name: str, what: Literal["nodes", "edges"]) -> dict[Key, Any]:
     """An argument by type or relation, without those that have no value. Only a store's edge data stay names.
 
     One name stands for the data of every type that has it.
@@ -25,10 +25,10 @@ def look_up_names(graph: Adapter, given: Any, name: str, what: Literal["nodes", 
     if not graph.is_local:
         named = graph.inward(getattr(graph.given, "ndata_names" if is_per_node else "edata_names", None))
 
-    def has(key: Any, value: str) -> bool:
+    def has(key: Key, value: str) -> bool:
         return named.get(key) is None or value in named[key]  # a store need not tell
 
-    values: dict[Any, Any]
+    values: dict[Key, Any]
     if isinstance(given, str):
         values = {key: given for key in counts if has(key, given)} or dict.fromkeys(counts, given)
     else:

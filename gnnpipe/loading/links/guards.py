@@ -8,6 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from gnnpipe.block import Block
+from gnnpipe.loading.adapter import Key
 from gnnpipe.loading.links.lookup import Lookup
 from gnnpipe.loading.links.schema import Links
 from gnnpipe.loading.sampled import Inputs, Source
@@ -16,7 +17,7 @@ _WAY_OUT = "make it leave out the edge ids in `exclude`, or train on pairs that 
 
 
 def load_without(
-    hidden: Mapping[Any, Tensor], source: Source, seeds: Mapping[Any, Tensor], generator: Generator, **extra: Any
+    hidden: Mapping[Key, Tensor], source: Source, seeds: Mapping[Key, Tensor], generator: Generator, **extra: Any
 ) -> Inputs:
     """`source.load`, with the edge ids in `hidden` left out."""
     if not hidden:

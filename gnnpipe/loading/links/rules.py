@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gnnpipe.loading.adapter import Key
 from gnnpipe.loading.links.columns import Times
 from gnnpipe.loading.links.lookup import Along, Found, InStep, Lookup
 from gnnpipe.loading.links.negatives import Corruption, Drawer
@@ -26,7 +27,7 @@ class Rules:
     ties: bool
     edge_time: Times | None
     seed_time: Times | None
-    pools: Mapping[Any, NodePool]  # by node type
+    pools: Mapping[Key, NodePool]  # by node type
     groups: Mapping[tuple[Any, Any], Tensor]  # for each two node types that targets have, a mask over the relations
 
     def hidden(self, targets: Links, found: Found | None = None) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.hetero.names import ByRelation, Relation, by_relation, find_relation
-from gnnpipe.loading.adapter import Adapter
+from gnnpipe.loading.adapter import Adapter, Key
 
 Name = Relation | str
 Names = list[Relation] | list[str] | list[Name]
@@ -54,7 +54,7 @@ class Runs:
         """Each one's id within its run."""
         return numbers if len(self.count) == 1 else numbers - self.ptr.take(self.run_of(numbers))
 
-    def split(self, numbers: Tensor) -> dict[Any, Tensor]:
+    def split(self, numbers: Tensor) -> dict[Key, Tensor]:
         """Numbers that come run by run, as ids within their run."""
         if len(self.count) == 1:
             return dict.fromkeys(self.count, numbers)

@@ -222,7 +222,7 @@ def _nearest(bounds: Tensor, wanted: float) -> int:
     return int(bounds[(bounds.double() - wanted).abs().argmin()])
 
 
-def _times(schema: Schema, chosen: list[Any], edge_time: Any) -> dict[Relation, Tensor]:
+def _times(schema: Schema, chosen: list[Any], edge_time: object) -> dict[Any, Tensor]:
     """Those of the relations that have any, in one dtype."""
     clock, times = Clock(schema.device), {}
     for key, given in look_up_names(schema.graph, edge_time, "edge_time", "edges").items():
