@@ -1,7 +1,6 @@
 """The one engine behind every sampler of blocks."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -40,9 +39,17 @@ def sample(
     new_pick: NewPick | None = None,
 ) -> list[Block] | list[HeteroBlock]:
     """A block per layer, on any graph in this process. Off the CPU, `new_pick` stands in for `new_take`."""
-    if isinstance(graph, HeteroGraph):
-        return _sample_live(partial(Typed, graph, seeds, options), fanouts, new_take, new_pick)
-    return _sample_live(partial(Plain, graph, seeds, options), fanouts, new_take, new_pick)
+
+    def attempt() -> tuple[list[Any], bool]:
+        prepared = prepare(graph, seeds, options)
+        layers, frontiers = sample_layers(prepared, prepared.rules(fanouts), new_take, new_pick)
+        return prepared.wrap(layers, frontiers), times_hold(prepared, layers, frontiers[0])
+
+    return as_times_are_now(attempt, options)
+
+
+def prepare(graph: object, seeds: object, options: Options, name: str = "seeds") -> Plain | Typed:
+    return Typed(graph, seeds, options) if isinstance(graph, HeteroGraph) else Plain(graph, seeds, options, name=name)
 
 
 def picking(pick: Picker) -> Take:
@@ -56,22 +63,20 @@ def picking(pick: Picker) -> Take:
     return take
 
 
-def _sample_live(
-    prepare: Callable[[], Prepared[Result]], fanouts: object, new_take: NewTake | None, new_pick: NewPick | None
-) -> list[Result]:
-    """Samples again, with the same random numbers, if it turns out that a kept index had outdated times."""
-    graph = prepare()
-    rules, past = graph.rules(fanouts), graph.past
-    if past is None or past.is_exact:
-        return graph.wrap(*sample_layers(graph, rules, new_take, new_pick))
-    generator = graph.options.generator or torch.default_generator
+def as_times_are_now(attempt: Callable[[], tuple[Result, bool]], options: Options) -> Result:
+    """Repeats `attempt`, with the same random numbers, while it says that a kept index had outdated times."""
+    if options.seed_time is None:
+        return attempt()[0]
+    generator = options.generator if isinstance(options.generator, torch.Generator) else torch.default_generator
     state = generator.get_state()
-    layers, frontiers = sample_layers(graph, rules, new_take, new_pick)
-    if not graph.times_hold(past, layers, frontiers[0]):
+    while not (outcome := attempt())[1]:
         generator.set_state(state)
-        graph = prepare()
-        layers, frontiers = sample_layers(graph, graph.rules(fanouts), new_take, new_pick)
-    return graph.wrap(layers, frontiers)
+    return outcome[0]
+
+
+def times_hold(graph: Plain | Typed, layers: Sequence[Layer], frontier: Frontier) -> bool:
+    """Whether what was sampled still has the times that it was chosen by."""
+    return graph.past is None or graph.past.is_exact or graph.times_hold(graph.past, layers, frontier)
 
 
 def sample_layers(

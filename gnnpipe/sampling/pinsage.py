@@ -29,8 +29,8 @@ from gnnpipe.sampling.arguments import (
     Window,
     as_fanouts,
 )
-from gnnpipe.sampling.engine import sample_layers
-from gnnpipe.sampling.routes import Metapath, Route, as_times_are_now
+from gnnpipe.sampling.engine import as_times_are_now, sample_layers
+from gnnpipe.sampling.routes import Metapath, Route
 from gnnpipe.sampling.stores import Store, ask_store, is_store
 from gnnpipe.sampling.temporal import TemporalBlock
 from gnnpipe.sampling.walks import as_chance, as_steps

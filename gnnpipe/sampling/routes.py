@@ -1,9 +1,8 @@
 """What a walk may step along: a graph's edges, or the relations of a metapath in turn."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,15 +13,14 @@ from gnnpipe.kernels.pick.choice import running_shares
 from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.sample.steps import Leg
 from gnnpipe.kernels.sample.walks import Course, Taken
-from gnnpipe.sampling.arguments import Options, as_prob, check_prob, is_one_time, named
+from gnnpipe.sampling.arguments import Options, as_prob, check_prob
 from gnnpipe.sampling.plain import Plain
 from gnnpipe.sampling.timeline import Timed
+from gnnpipe.sampling.typed import edge_times, node_times, per_relation, seed_times
 from gnnpipe.tensors.checks import check_edge_dir
 from gnnpipe.tensors.inputs import as_ids, check_range
 
 Metapath = Sequence[Relation | str]
-Key = TypeVar("Key", str, Relation)
-Result = TypeVar("Result")
 
 _SCANNED_PER_READ = 32  # a pass over this many weights takes as long as reading one in a row
 _MOST_TRIES = 48
@@ -30,59 +28,33 @@ _DIRECTIONS = "'in' steps from a relation's destination to its source, and 'out'
 
 
 class OneRelation(Plain):
-    """A relation of a typed graph, for walks from `seeds` of `node_type`."""
+    """A relation of a typed graph, for walks from the `seeds` of type `start`."""
 
-    def __init__(self, graph: HeteroGraph, key: Relation, node_type: str, seeds: Tensor, options: Options) -> None:
+    def __init__(
+        self, graph: HeteroGraph, key: Relation, start: str, seeds: dict[str, Tensor], options: Options
+    ) -> None:
         self.graph = edges = graph.relations[key]
         topology, found = (edges.topology, key[0]) if options.edge_dir == "in" else (edges.topology.reversed, key[2])
-        edata = {relation: each.edata for relation, each in graph.relations.items()}
-        self.key, self.seeds, self.sizes = key, seeds, [len(seeds)]
-        self._timed: list[list[Timed]] = [[], [], []]
-        if options.edge_time is not None:
-            times = _share(options.edge_time, key, edata, by_relation, "edge_time")
-            self._timed[0].append(Timed(f"edge_time[{key}]", times, edges.num_edges))
-        if options.node_time is not None:
-            times = _share(options.node_time, found, graph.ndata, by_type, "node_time")
-            self._timed[1].append(Timed(f"node_time[{found!r}]", times, topology.num_src))
-        given: Any = options.seed_time
-        if given is not None:
-            times = given if is_one_time(given) else _share(given, node_type, graph.ndata, by_type, "seed_time")
-            is_name = isinstance(given[node_type] if isinstance(given, Mapping) else given, str)
-            self._timed[2].append(Timed(f"seed_time[{node_type!r}]", times[seeds] if is_name else times, len(seeds)))
-        exclude = None if options.exclude is None else by_relation(options.exclude, edata, "exclude").get(key)
-        prob = None if options.prob is None else _share(options.prob, key, edata, by_relation, "prob")
+        self.key, self.seeds, self.sizes = key, seeds[start], [len(seeds[start])]
+        self._timed = (
+            edge_times(graph, options.edge_time, [key]),
+            node_times(graph, options.node_time, [found]),
+            [] if options.seed_time is None else [seed_times(graph, options.seed_time, seeds)[start]],
+        )
+        exclude = None if options.exclude is None else by_relation(options.exclude, graph.relations, "exclude").get(key)
         self.topology, self.weights = topology, None
         self._prepare(topology, True, None, options._replace(exclude=exclude))
-        if prob is not None:
+        if (prob := per_relation(graph, options.prob, "prob").get(key)) is not None:
             with naming("prob", key):
                 self.weights = Weights(as_prob(prob, topology), self.view.edge_ids, 0)
 
     def _times(self) -> tuple[list[Timed], list[Timed], list[Timed]]:
-        return self._timed[0], self._timed[1], self._timed[2]
+        return self._timed
 
     def check_everything(self) -> None:
         if self.weights is not None:
             with naming("prob", self.key):
                 check_prob(self.weights.prob)
-
-
-def _share(
-    value: object,
-    key: Key,
-    data: Mapping[Key, Mapping[str, Tensor]],
-    by_key: Callable[[object, Mapping[Key, object], str], dict[Key, object]],
-    what: str,
-) -> Any:
-    """What an option holds for one type or relation. Weights may be left out, but times must not be by accident."""
-    if isinstance(value, str):
-        given: Mapping[Key, object] = {each: value for each, own in data.items() if value in own}
-        if not given:
-            raise ValueError(f"{what} is {value!r}, but no type or relation of the graph has data of that name")
-    else:
-        given = by_key(value, data, what)
-    if key not in given and what != "prob":
-        raise ValueError(f"{what} lacks {key!r}; pass a dict with times, or None for what exists at all times")
-    return named(given.get(key), data[key], f"{what}[{key!r}]")
 
 
 class Route:
@@ -105,7 +77,7 @@ class Route:
                     f"{list(self.given)}; {_DIRECTIONS}"
                 )
             self.seeds = self.given[start]
-            legs = {key: OneRelation(graph, key, start, self.seeds, options) for key in dict.fromkeys(relations)}
+            legs = {key: OneRelation(graph, key, start, self.given, options) for key in dict.fromkeys(relations)}
             self.legs = [legs[key] for key in relations]
         elif metapath is not None:
             raise TypeError("metapath names relations, which only a HeteroGraph has; leave it out")
@@ -200,14 +172,3 @@ def _plan(graph: Plain, steps: int, factors: Sequence[float]) -> Leg:
         rate = float(weights.prob[:: num_edges // 1024 + 1].double().mean()) / top if is_valid else 0.0
     wanted = 1.0 / factors[2] if factors else 2.5  # acceptances to expect of one round, as if all were steps away
     return Leg(view, weights, math.ceil(wanted / rate) if wanted < rate * _MOST_TRIES else 0, top, None)
-
-
-def as_times_are_now(attempt: Callable[[], tuple[Result, bool]], options: Options) -> Result:
-    """Repeats `attempt`, with the same random numbers, while it says that a kept index had outdated times."""
-    if options.seed_time is None:
-        return attempt()[0]
-    generator = options.generator if isinstance(options.generator, torch.Generator) else torch.default_generator
-    state = generator.get_state()
-    while not (outcome := attempt())[1]:
-        generator.set_state(state)
-    return outcome[0]

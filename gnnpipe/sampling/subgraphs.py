@@ -28,9 +28,9 @@ from gnnpipe.sampling.arguments import (
     Window,
     is_one_time,
 )
-from gnnpipe.sampling.engine import sample_layers
+from gnnpipe.sampling.engine import as_times_are_now, prepare, sample_layers, times_hold
 from gnnpipe.sampling.plain import Plain
-from gnnpipe.sampling.routes import Metapath, Route, as_times_are_now
+from gnnpipe.sampling.routes import Metapath, Route
 from gnnpipe.sampling.stores import Store, ask_store, is_store, store_method, store_seeds
 from gnnpipe.sampling.typed import Typed
 from gnnpipe.sampling.walks import Walks, as_steps, walk
@@ -217,7 +217,7 @@ def subgraph_blocks(
         return list(ask_store(subgraph_blocks, graph, seeds, num_layers, **shape, **options.given()))
 
     def attempt() -> tuple[Sequence[Block | HeteroBlock], bool]:
-        prepared = _prepare(graph, seeds, options)
+        prepared = prepare(graph, seeds, options)
         ids, holds = prepared.seeds, True
         if walk_length > 0:
             route = Route(graph, seeds, metapath, options)
@@ -245,10 +245,6 @@ def _ids_passed(prepared: Plain | Typed, route: Route, walks: Walks) -> Tensor:
     return (nodes + (starts - route.seeds).unsqueeze(1))[walks.moved]
 
 
-def _prepare(graph: object, seeds: object, options: Options, name: str = "seeds") -> Plain | Typed:
-    return Typed(graph, seeds, options) if isinstance(graph, HeteroGraph) else Plain(graph, seeds, options, name=name)
-
-
 class _Extract(NamedTuple):
     layer: Layer
     frontier: Frontier
@@ -259,9 +255,9 @@ class _Extract(NamedTuple):
 
 def _extract(prepared: Plain | Typed, ids: Tensor, hops: int | None, followed: Plain | Typed) -> _Extract:
     with prepared as view:
-        table, past = node_table(count_ids(view), ids.device), prepared.past
+        table = node_table(count_ids(view), ids.device)
         found = compiled_without_grad(extract_subgraph)(view, ids, hops and min(hops, 2**62), followed.view, table)
-    return _Extract(*found, past is None or past.is_exact or prepared.times_hold(past, [found[0]], found[1]))
+    return _Extract(*found, times_hold(prepared, [found[0]], found[1]))
 
 
 def _subgraph(graph: object, seeds: object, hops: int | None, options: Options) -> Subgraph | HeteroSubgraph:
@@ -273,11 +269,11 @@ def _subgraph(graph: object, seeds: object, hops: int | None, options: Options) 
         return found
 
     def attempt() -> tuple[Subgraph | HeteroSubgraph, bool]:
-        prepared = followed = _prepare(graph, seeds, options, name)
+        prepared = followed = prepare(graph, seeds, options, name)
         ids = prepared.seeds
         if prepared.past is None:
             if options.edge_dir == "out":  # the rows of the graph itself need no turning around
-                prepared = _prepare(graph, seeds, options._replace(edge_dir="in"), name)
+                prepared = prepare(graph, seeds, options._replace(edge_dir="in"), name)
         elif hops is None:  # all nodes are one group
             ids, prepared.view = ids & ((1 << prepared.view.node_bits) - 1), prepared.view._replace(num_groups=1)
         found = _extract(prepared, ids, hops, followed)

@@ -25,6 +25,8 @@ from gnnpipe.tensors.inputs import as_ids, check_range
 Key = TypeVar("Key", str, Relation)
 
 _JOINED_PER_PICK = 2**19  # joining this many weights takes as long as one more pick
+# Times must be complete: a reverse relation that was left out by accident would show every seed its future.
+_TIMES_HINT = "pass a dict with times, or None for what exists at all times"
 
 
 class Typed(Prepared[HeteroBlock]):
@@ -42,7 +44,7 @@ class Typed(Prepared[HeteroBlock]):
         self.timed: set[Relation] = set()
         self._prepare(fused.topology, True, fused.types, options)
         self.probs: dict[Relation, Tensor] = {}
-        for relation, prob in self.per_relation(options.prob, "prob").items():
+        for relation, prob in per_relation(graph, options.prob, "prob").items():
             if prob is not None:
                 with naming("prob", relation):
                     self.probs[relation] = as_prob(prob, self.relations[relation].topology)
@@ -50,16 +52,6 @@ class Typed(Prepared[HeteroBlock]):
     def _in_type_order(self, values: Mapping[str, Tensor], offsets: Mapping[str, int]) -> Tensor:
         shifted = [values[key] + offsets[key] for key in self.fused.num_nodes if key in values]
         return torch.cat([self.fused.types.node_ptr[:0], *shifted])
-
-    def per_relation(self, value: object, what: str) -> dict[Relation, object]:
-        if value is None:
-            return {}
-        edata = {relation: edges.edata for relation, edges in self.relations.items()}
-        return _with_names(value if isinstance(value, str) else by_relation(value, edata, what), edata, what)
-
-    def per_type(self, value: object, what: str) -> dict[str, object]:
-        ndata = self.graph.ndata
-        return _with_names(value if isinstance(value, str) else by_type(value, ndata, what), ndata, what)
 
     def rules(self, fanouts: object) -> list[Rules]:
         relations, weights = self.fused.relations, self._weights()
@@ -134,34 +126,13 @@ class Typed(Prepared[HeteroBlock]):
         )
 
     def _times(self) -> tuple[list[Timed], list[Timed], list[Timed]]:
-        # A reverse relation that was left out by accident would show every seed its future.
-        options, fused, hint = self.options, self.fused, "pass a dict with times, or None for what exists at all times"
-        edges, nodes = [], []
-        if options.edge_time is not None:
-            times = self.per_relation(options.edge_time, "edge_time")
-            _check_complete(times, fused.turn, "edge_time", hint)
-            edges = [Timed(f"edge_time[{key}]", times[key], self.relations[key].num_edges) for key in fused.turn]
-            self.timed.update(key for key in times if times[key] is not None)
-        if options.node_time is not None:
-            node_times = self.per_type(options.node_time, "node_time")
-            _check_complete(node_times, fused.num_nodes, "node_time", hint)
-            nodes = [Timed(f"node_time[{key!r}]", node_times[key], count) for key, count in fused.num_nodes.items()]
-            self.timed.update(key for key, facing in fused.facing.items() if node_times[facing[0]] is not None)
-        return edges, nodes, self._seed_times()
-
-    def _seed_times(self) -> list[Timed]:
-        """In the order of the user's seeds."""
-        given, seeds = self.options.seed_time, self.given
-        is_one = isinstance(given, str) or is_one_time(given)
-        times = dict.fromkeys(seeds, given) if is_one else by_type(given, self.fused.num_nodes, "seed_time")
-        if times.keys() != seeds.keys():
-            raise ValueError(f"seed_time has the node types {list(times)}, but needs those of seeds: {list(seeds)}")
-        columns = []
-        for node_type, ids in seeds.items():
-            name, time = f"seed_time[{node_type!r}]", times[node_type]
-            time = named(time, self.graph.ndata[node_type], name)[ids] if isinstance(time, str) else time
-            columns.append(Timed(name, time, len(ids)))
-        return columns
+        graph, options, fused = self.graph, self.options, self.fused
+        edges = edge_times(graph, options.edge_time, fused.turn)
+        nodes = node_times(graph, options.node_time, fused.num_nodes)
+        self.timed.update(key for key, each in zip(fused.turn, edges, strict=False) if each.times is not None)
+        timed_types = {key for key, each in zip(fused.num_nodes, nodes, strict=False) if each.times is not None}
+        self.timed.update(key for key, facing in fused.facing.items() if facing[0] in timed_types)
+        return edges, nodes, list(seed_times(graph, options.seed_time, self.given).values())
 
     def _seed_numbers(self) -> Tensor:
         numbers = {key: torch.arange(len(ids), device=ids.device) for key, ids in self.given.items()}
@@ -193,6 +164,46 @@ class Typed(Prepared[HeteroBlock]):
                 check_prob(prob)
 
 
+def per_relation(graph: HeteroGraph, value: object, what: str) -> dict[Relation, object]:
+    if value is None:
+        return {}
+    edata = {relation: edges.edata for relation, edges in graph.relations.items()}
+    return _with_names(value if isinstance(value, str) else by_relation(value, edata, what), edata, what)
+
+
+def edge_times(graph: HeteroGraph, given: object, keys: Collection[Relation]) -> list[Timed]:
+    """Those of each of `keys`; none without `given`."""
+    if given is None:
+        return []
+    times, relations = per_relation(graph, given, "edge_time"), graph.relations
+    _check_complete(times, keys, "edge_time", _TIMES_HINT)
+    return [Timed(f"edge_time[{key}]", times[key], relations[key].num_edges) for key in keys]
+
+
+def node_times(graph: HeteroGraph, given: object, keys: Collection[str]) -> list[Timed]:
+    """Those of each of `keys`; none without `given`."""
+    if given is None:
+        return []
+    ndata, counts = graph.ndata, graph.num_nodes
+    times = _with_names(given if isinstance(given, str) else by_type(given, ndata, "node_time"), ndata, "node_time")
+    _check_complete(times, keys, "node_time", _TIMES_HINT)
+    return [Timed(f"node_time[{key!r}]", times[key], counts[key]) for key in keys]
+
+
+def seed_times(graph: HeteroGraph, given: object, seeds: Mapping[str, Tensor]) -> dict[str, Timed]:
+    """In the order of `seeds`."""
+    is_one = isinstance(given, str) or is_one_time(given)
+    times = dict.fromkeys(seeds, given) if is_one else by_type(given, graph.num_nodes, "seed_time")
+    if times.keys() != seeds.keys():
+        raise ValueError(f"seed_time has the node types {list(times)}, but needs those of seeds: {list(seeds)}")
+    columns = {}
+    for key, ids in seeds.items():
+        name, time = f"seed_time[{key!r}]", times[key]
+        time = named(time, graph.ndata[key], name)[ids] if isinstance(time, str) else time
+        columns[key] = Timed(name, time, len(ids))
+    return columns
+
+
 def _with_names(
     value: str | Mapping[Key, object], data: Mapping[Key, Mapping[str, Tensor]], what: str
 ) -> dict[Key, object]:
@@ -205,5 +216,5 @@ def _with_names(
 
 
 def _check_complete(given: Collection[Key], keys: Collection[Key], name: str, hint: str) -> None:
-    if len(given) < len(keys):
-        raise ValueError(f"{name} lacks {next(key for key in keys if key not in given)!r}; {hint}")
+    if missing := [key for key in keys if key not in given]:
+        raise ValueError(f"{name} lacks {missing[0]!r}; {hint}")

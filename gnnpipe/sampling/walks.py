@@ -22,7 +22,8 @@ from gnnpipe.sampling.arguments import (
     Window,
     whole_topology,
 )
-from gnnpipe.sampling.routes import Metapath, Route, as_times_are_now
+from gnnpipe.sampling.engine import as_times_are_now
+from gnnpipe.sampling.routes import Metapath, Route
 from gnnpipe.sampling.stores import Store, ask_store, is_store
 from gnnpipe.tensors.inputs import ArrayLike, as_int
 

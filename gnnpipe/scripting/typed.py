@@ -1,8 +1,8 @@
 """`NeighborSampler` on a `HeteroGraph`, and its layers as scripted and exported code holds them."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Iterable, Mapping
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -17,7 +17,8 @@ from gnnpipe.kernels.rows.ragged import ids_at, pointers
 from gnnpipe.kernels.sample.layers import Layer, Rules
 from gnnpipe.kernels.sample.view import Frontier, Types
 from gnnpipe.sampling.arguments import ByRelation, ByType, EdgeDir, Options, TypedFanouts, Window, per_layer
-from gnnpipe.sampling.typed import Typed
+from gnnpipe.sampling.timeline import Timed
+from gnnpipe.sampling.typed import Key, Typed, edge_times, node_times
 from gnnpipe.scripting.bound import BoundSampler, own_times, vectors
 from gnnpipe.scripting.tuples import BlockTuple, Nodes, make_block
 
@@ -95,15 +96,14 @@ class HeteroNeighborSampler(BoundSampler):
         is_timed = edge_time is not None or node_time is not None
         typed = Typed(graph, {}, options._replace(seed_time={} if is_timed else None), fused)
         typed.check_everything()
-        columns: dict[str, Mapping[Any, object] | None] = {
-            "edge_time": None if edge_time is None else typed.per_relation(edge_time, "edge_time"),
-            "node_time": None if node_time is None else typed.per_type(node_time, "node_time"),
-        }
-        times = [
-            None if given is None else {key: own_times(each, {}, name, graph.device) for key, each in given.items()}
-            for name, given in columns.items()
-        ]
-        self._bind(typed, options._replace(prob=None, edge_time=times[0], node_time=times[1]))
+        self._bind(
+            typed,
+            options._replace(
+                prob=None,
+                edge_time=_copied(relations, edge_times(graph, edge_time, relations), graph.device),
+                node_time=_copied(ndata, node_times(graph, node_time, ndata), graph.device),
+            ),
+        )
         self._fanouts = tuple(dict(each) if isinstance(each, Mapping) else each for each in per_layer(fanouts))
         self.rules = [_plainly(rules) for rules in typed.rules(self._fanouts)]
         self._weighted = {key: fused.edge_offsets[fused.turn[key]] for key in typed.probs}
@@ -194,6 +194,10 @@ class HeteroNeighborSampler(BoundSampler):
 
     def extra_repr(self) -> str:
         return f"num_nodes={self._graph.num_nodes}, fanouts={list(self.fanouts)}, replace={self.replace}"
+
+
+def _copied(keys: Iterable[Key], columns: list[Timed], device: torch.device) -> dict[Key, Tensor | None] | None:
+    return {key: own_times(each.times, {}, each.name, device) for key, each in zip(keys, columns, strict=False)} or None
 
 
 def _plainly(rules: Rules) -> tuple[list[tuple[int, bool, bool]], list[int]]:

@@ -137,7 +137,8 @@ def test_subgraph_blocks_around_walks_along_a_metapath(device, times):
         torch.manual_seed(seed)
         layers = subgraph_blocks(shop(device), {"user": [2], "item": [0]}, 4, 0, 2, metapath=ROUND, **times)
         torch.manual_seed(seed)
-        ((_, user, item),) = random_walks(shop(device), {"item": [0]}, 2, metapath=ROUND, **times).nodes.tolist()
+        own = times and times | {"seed_time": 4}
+        ((_, user, item),) = random_walks(shop(device), {"item": [0]}, 2, metapath=ROUND, **own).nodes.tolist()
         assert {key: set(ids.tolist()) for key, ids in layers[0].src_nodes.items()} == {
             "user": {2, user},
             "item": {0, item},
