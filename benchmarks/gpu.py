@@ -29,11 +29,16 @@ def clock(device: torch.device) -> float:
 
 
 def rate(work: Iterator[int], device: torch.device, seconds: float) -> float:
-    """What `work` yields in a second, after a first item that builds indexes and compiles."""
+    """What `work` yields in a second, once it is steady.
+
+    The first item builds indexes and compiles. A first round fills the allocators' caches and uses up a loader's
+    head start, which would hide a model's waits.
+    """
     next(work)
-    total, begin = 0, clock(device)
-    while total == 0 or time.perf_counter() - begin < seconds:
-        total += next(work)
+    for span in (seconds / 2, seconds):
+        begin, total = clock(device), next(work)
+        while time.perf_counter() - begin < span:
+            total += next(work)
     return total / (clock(device) - begin)
 
 
@@ -68,16 +73,17 @@ def samplers(graph: gnnpipe.Graph) -> dict[str, Callable[[Tensor], int]]:
         "typed": lambda seeds: sum(
             sum(layer.num_edges.values()) for layer in gnnpipe.sample_blocks(typed, {"a": seeds}, FANOUTS)
         ),
-        "walks": lambda seeds: random_walks(graph, seeds.repeat(10), 20).numel() - 10 * len(seeds),
+        "walks": lambda seeds: int(random_walks(graph, seeds.repeat(10), 20).moved.sum()),
     }
 
 
-def time_samplers(graph: gnnpipe.Graph, seconds: float) -> dict[str, float]:
+def time_samplers(graph: gnnpipe.Graph, seconds: float) -> Iterator[tuple[str, float]]:
     def seeds() -> Iterator[Tensor]:
         while True:
             yield torch.randint(graph.num_nodes, (SEEDS,), device=graph.device)
 
-    return {name: rate(map(call, seeds()), graph.device, seconds) for name, call in samplers(graph).items()}
+    for name, call in samplers(graph).items():
+        yield name, rate(map(call, seeds()), graph.device, seconds)
 
 
 class Sage(nn.Module):
@@ -113,8 +119,7 @@ def time_loader(graph: gnnpipe.Graph, home: torch.device, device: torch.device, 
 
     loading, training = rate((1 for _ in batches()), device, seconds), rate(map(step, batches()), device, seconds)
     ready = list(itertools.islice(batches(), 4))
-    # A copy has none of the indexes that a step derives from a block and keeps.
-    return [loading, training, rate((step(each.to(device)) for each in itertools.cycle(ready)), device, seconds)]
+    return [loading, training, rate(map(step, itertools.cycle(ready)), device, seconds)]
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -139,9 +144,9 @@ def main(arguments: list[str] | None = None) -> int:
     on_cpu, on_device = load(args.graph, CPU), load(args.graph, device)
     print(f"\n{graphs.label(args.graph)}, {SEEDS:,} seeds, {FANOUTS}")
     print("\n| M edges a second | CPU | device |\n|---|---|---|")
-    rates = [time_samplers(graph, args.seconds) for graph in (on_cpu, on_device)]
-    for sampler in rates[0]:
-        print(f"| {sampler} | {rates[0][sampler] / 1e6:.1f} | {rates[1][sampler] / 1e6:.1f} |")
+    usual = dict(time_samplers(on_cpu, args.seconds))
+    for sampler, edges in time_samplers(on_device, args.seconds):
+        print(f"| {sampler} | {usual[sampler] / 1e6:.1f} | {edges / 1e6:.1f} |", flush=True)
 
     print("\n| graph, features, model | batches a second | with GraphSAGE | the model waits |\n|---|---|---|---|")
     for title, graph, home, target in [
@@ -151,7 +156,7 @@ def main(arguments: list[str] | None = None) -> int:
         ("device, device, device", on_device, device, device),
     ]:
         loading, training, unhindered = time_loader(graph, home, target, args.seconds)
-        print(f"| {title} | {loading:.1f} | {training:.1f} | {1 - training / unhindered:.0%} |", flush=True)
+        print(f"| {title} | {loading:.1f} | {training:.1f} | {max(1 - training / unhindered, 0):.0%} |", flush=True)
 
     command = [sys.executable, "-m", "pytest", "-q", "--device", args.device, *args.tests]
     return subprocess.run(command, cwd=ROOT, check=False).returncode if args.tests else 0

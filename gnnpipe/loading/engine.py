@@ -270,7 +270,7 @@ class Loader(Generic[Item]):
     def _made_ahead(self, tasks: list[Callable[[], Iterator[Item]]], threads: int, depth: int) -> Iterator[Item]:
         early, late = (self.device, None) if suits_threads(self.device) else (None, self.device)
         gpu = next((each for each in (early, *self._devices()) if each and is_gpu(each)), None)
-        streams = None if gpu is None else SideStreams(gpu)
+        streams = None if gpu is None else SideStreams(gpu, share=is_gpu(self.home))
         # Ranks must run equally far ahead on a collective store, whatever the size of their batches.
         adapts = self.prefetch is None and self.collective is None
         ahead = min(depth, 2) if adapts else depth  # until a task has shown its size

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 from typing import TypeVar, cast
 
 import torch
@@ -75,19 +76,23 @@ def _place_of(tensor: Tensor) -> Hashable:
 
 
 class SideStreams:
-    """Lets one pass's workers use a GPU beside the loop, each on a stream of its own."""
+    """Lets one pass's workers use a GPU beside the loop, each on a stream of its own.
 
-    def __init__(self, gpu: torch.device) -> None:
-        self.gpu = gpu
+    Workers that sample there `share` one: an index that one of them builds is used by the others as soon as it is
+    queued, and only a stream keeps such work in order.
+    """
+
+    def __init__(self, gpu: torch.device, share: bool) -> None:
+        self.gpu, self._share = gpu, share
         self._begun = torch.cuda.current_stream(gpu).record_event()  # the graph and its features exist by then
         self._used: set[torch.cuda.Stream] = set()
 
     @contextmanager
     def working(self) -> Iterator[torch.cuda.Stream]:
-        stream = _stream_of(self.gpu, worker_number())
+        stream = _stream_of(self.gpu, 0 if self._share else worker_number())
         if stream not in self._used:
-            self._used.add(stream)
             stream.wait_event(self._begun)
+            self._used.add(stream)
         with torch.cuda.stream(stream):
             yield stream
 
@@ -114,13 +119,15 @@ def _stream_of(gpu: torch.device, worker: int) -> torch.cuda.Stream:
 def _held_by(value: object, seen: set[int]) -> Iterator[Tensor]:
     """Every dense tensor that `value` refers to: unlike `tensors_in`, also those that are derived."""
     if isinstance(value, Tensor):
-        if value.layout == torch.sparse_csr:
+        if value.layout in (torch.sparse_csr, torch.sparse_bsr):
             yield from (value.crow_indices(), value.col_indices(), value.values())
-        elif value.layout == torch.sparse_csc:
+        elif value.layout in (torch.sparse_csc, torch.sparse_bsc):
             yield from (value.ccol_indices(), value.row_indices(), value.values())
+        elif value.is_sparse:  # the public accessors refuse one that is not coalesced
+            yield from (value._indices(), value._values())
         else:
             yield value
-    elif id(value) not in seen and not callable(value):
+    elif id(value) not in seen and not isinstance(value, (type, ModuleType)):
         seen.add(id(value))
         parts = value if isinstance(value, (dict, list, tuple)) else getattr(value, "__dict__", ())
         for part in list(parts.values() if isinstance(parts, dict) else parts):

@@ -9,6 +9,7 @@ from gnnpipe.adjacency import Adjacency
 from gnnpipe.block import Block, Neighbors
 from gnnpipe.draw import Draw
 from gnnpipe.kernels.compiler import compiled_without_grad
+from gnnpipe.kernels.rows.ragged import row_of_entries
 from gnnpipe.kernels.sample.edge_lists import compact_edges, find_neighbors
 from gnnpipe.sampling.arguments import ArrayOrName, EdgeDir, Options, as_fanout
 from gnnpipe.sampling.engine import sample_layers
@@ -50,8 +51,12 @@ def sample_neighbors(
     """
     plain = Plain(csc, seeds, Options(replace, prob, exclude, edge_dir, generator))
     (rules,) = plain.rules([as_fanout(fanout, "fanout", plain.replace)])
-    with plain as view:
-        src, row, edge_ids = compiled_without_grad(find_neighbors)(view, plain.seeds, rules, generator)
+    if plain.seeds.is_cpu:
+        with plain as view:
+            src, row, edge_ids = compiled_without_grad(find_neighbors)(view, plain.seeds, rules, generator)
+    else:  # numbering costs a device less than the waits of the CPU's steps
+        ((indptr, positions, columns, *_),), ((_, nodes, *_), _) = sample_layers(plain, [rules])
+        src, row, edge_ids = nodes[columns], row_of_entries(indptr, len(columns)), plain.topology.ids_at(positions)
     weight = plain.graph.edge_weight
     weight = torch.ones(len(src), device=src.device) if weight is None else weight.index_select(0, edge_ids)
     return Neighbors(src, row, edge_ids, weight)

@@ -97,7 +97,8 @@ class Plain(Prepared[Block]):
     def _excluded_ids(self) -> Tensor:
         topology = self.topology
         edge_ids = as_ids(self.options.exclude, "exclude", topology.indices.device, mask_of=topology.num_edges)
-        check_range(edge_ids, "exclude", topology.num_edges, "edges")
+        if getattr(self.options.exclude, "dtype", None) is not torch.bool:  # which spares a device a wait
+            check_range(edge_ids, "exclude", topology.num_edges, "edges")
         return edge_ids
 
     def check_everything(self) -> None:

@@ -24,7 +24,7 @@ class Saint:
         start = torch.ones_like(degree)
         if length == 0:  # a node that sends no message needs a chance too, for its own loss
             start = src.bincount(minlength=graph.num_nodes).clamp_min_(1).double()
-            self._running = start.cumsum(0).div_(start.sum())[:-1]
+            self._running = (start.long().cumsum(0) / start.sum())[:-1]
         chances = [start / start.sum()]  # of one walk to be at each node, step by step
         for _ in range(length):
             chances.append((chances[-1] * (degree == 0)).index_add_(0, src, (chances[-1] / degree)[dst]))

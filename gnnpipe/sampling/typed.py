@@ -15,6 +15,7 @@ from gnnpipe.hetero.names import by_relation, by_type, naming
 from gnnpipe.kernels.pick.rules import Rule
 from gnnpipe.kernels.pick.weighted import Weights
 from gnnpipe.kernels.sample.layers import Layer, Rules
+from gnnpipe.kernels.sample.straight import on_device
 from gnnpipe.kernels.sample.view import Frontier
 from gnnpipe.sampling.arguments import Options, as_fanout, as_prob, check_prob, is_one_time, named, per_layer
 from gnnpipe.sampling.prepared import Prepared
@@ -36,9 +37,9 @@ class Typed(Prepared[HeteroBlock]):
         self.graph, self.fused, self.relations = graph, fused, graph.relations
         self.given: dict[str, Tensor] = {}
         for node_type, ids in by_type(seeds, fused.num_nodes, "seeds").items():
-            name, count = f"seeds[{node_type!r}]", fused.num_nodes[node_type]
-            self.given[node_type] = as_ids(ids, name, graph.device, mask_of=count).long()
-            check_range(self.given[node_type], name, count, "nodes of that type")
+            count = fused.num_nodes[node_type]
+            self.given[node_type] = as_ids(ids, f"seeds[{node_type!r}]", graph.device, mask_of=count).long()
+        self._check_seeds()
         self.sizes = [len(self.given.get(node_type, ())) for node_type in fused.num_nodes]
         self.seeds = self._in_type_order(self.given, dict(zip(fused.num_nodes, fused.node_offsets, strict=False)))
         self.timed: set[Relation] = set()
@@ -48,6 +49,16 @@ class Typed(Prepared[HeteroBlock]):
             if prob is not None:
                 with naming("prob", relation):
                     self.probs[relation] = as_prob(prob, self.relations[relation].topology)
+
+    def _check_seeds(self) -> None:
+        """A device is asked about all types in one wait."""
+        counts = self.fused.num_nodes
+        if len(self.given) > 1 and self.graph.device.type != "cpu":
+            safe = torch.cat([ids.clamp(0, counts[key] - 1) for key, ids in self.given.items()])
+            if all(counts[key] for key in self.given) and safe.equal(torch.cat(list(self.given.values()))):
+                return
+        for key, ids in self.given.items():
+            check_range(ids, f"seeds[{key!r}]", counts[key], "nodes of that type")
 
     def _in_type_order(self, values: Mapping[str, Tensor], offsets: Mapping[str, int]) -> Tensor:
         shifted = [values[key] + offsets[key] for key in self.fused.num_nodes if key in values]
@@ -150,8 +161,8 @@ class Typed(Prepared[HeteroBlock]):
         counts = [edges.shape[0] for edges in ids.values()]
         if not any(counts):
             return None
-        turn = torch.tensor([fused.turn[relation] for relation in ids], device=device)
-        turn = turn.repeat_interleave(torch.tensor(counts, device=device), output_size=sum(counts))
+        turn = on_device([fused.turn[relation] for relation in ids], device)
+        turn = turn.repeat_interleave(on_device(counts, device), output_size=sum(counts))
         own_ids, offsets = torch.cat(list(ids.values())), fused.edge_ptr[turn]
         if bool(((own_ids < 0) | (own_ids >= fused.edge_ptr[turn + 1] - offsets)).any()):
             for relation, edges in ids.items():

@@ -48,7 +48,8 @@ class Snapshot:
         assert self._values is not None
         if len(tensor) <= 12 * sum(map(len, places)):  # in order, memory is that much faster
             return self._values.equal(tensor)
-        return all(self._values.index_select(0, at).equal(tensor.index_select(0, at)) for at in places)
+        at = torch.cat(list(places))  # one wait for a device
+        return self._values.index_select(0, at).equal(tensor.index_select(0, at))
 
 
 def _stamp(tensor: Tensor) -> tuple[int, tuple[int, ...], int]:

@@ -2,7 +2,7 @@
 
 It refuses mixed devices, shuffles repeated writes, poisons uninitialised memory, and fails where a GPU would hit a
 device-side assert, where cuSPARSE would refuse a matrix, and where deterministic mode would raise. It has no streams,
-and TorchScript cannot run on it. `install` changes torch for the rest of the process.
+TorchScript cannot run on it, and an error in a backward pass aborts. `install` changes torch for good.
 """
 
 import functools
@@ -73,6 +73,9 @@ class Simulated(torch.Tensor):
 
     def data_ptr(self):
         return self.host.data_ptr()
+
+    def untyped_storage(self):
+        return self.host.untyped_storage()
 
     def set_(self, source):
         with torch.no_grad():

@@ -52,8 +52,16 @@ def timed(**options):
     return lambda graph, seeds: blocks(edge_time="t", seed_time=seeds % 1000, **options)(graph, seeds)
 
 
-def by_type(count):
-    return lambda graph, seeds: blocks()(typed(graph, count), {"a": seeds, "c": seeds})
+def by_type(count, **options):
+    return lambda graph, seeds: blocks(**options)(typed(graph, count), dict.fromkeys("abc", seeds))
+
+
+def typed_excluding(graph, seeds):
+    return by_type(100, exclude={f"r{i}": seeds[:3] % 20 for i in range(100)})(graph, seeds)
+
+
+def masked(graph, seeds):
+    return blocks(exclude=graph.edata["t"] < 100)(graph, seeds)
 
 
 CALLS = {
@@ -61,6 +69,8 @@ CALLS = {
     "replace": (blocks(replace=True), 200, 4),
     "exclude": (excluding(), 200, 4),
     "exclude and replace": (excluding(replace=True), 200, 4),
+    "exclude by a mask": (masked, 200, 4),
+    "sample_neighbors": (lambda graph, seeds: lambda: gnnpipe.sample_neighbors(graph, seeds, 5, prob="w"), 99, 2),
     "sparse tensor": (lambda graph, seeds: blocks()(graph.adj, seeds), 200, 4),
     "prob": (blocks(prob="w"), 400, 8),
     "prob and replace": (blocks(prob="w", replace=True), 400, 8),
@@ -69,6 +79,7 @@ CALLS = {
     "recent": (timed(recent=True, window=100), 400, 8),
     "9 relations": (by_type(9), 400, 8),
     "100 relations": (by_type(100), 400, 8),
+    "100 relations and exclude": (typed_excluding, 400, 8),
 }
 
 
@@ -83,6 +94,15 @@ def test_sampling_keeps_to_its_budget(device, name):
     ((launches, waits),) = costs
     assert 0 < launches <= most_launches
     assert 0 < waits <= most_waits
+
+
+def test_a_long_history_keeps_to_the_budget(device):
+    """Its times are not compared in full, but where the sample met them."""
+    graph = graph_with_degrees(torch.full((50_000,), 3), device)
+    graph.edata["t"] = torch.randint(1000, (graph.num_edges,), device=device)
+    launches, waits = cost(timed(window=500)(graph, torch.arange(900, 916, device=device)))
+    assert launches <= 400
+    assert waits <= 8
 
 
 @pytest.mark.parametrize("count", [16, 1024])

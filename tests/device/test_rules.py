@@ -60,12 +60,13 @@ def test_launches_and_waits_are_counted(device):
 @pytest.mark.parametrize("fanout", [0, 2, 100, -1])
 def test_a_bad_seed_reaches_no_gather(device, bad, fanout):
     graph, seeds = graph_with_degrees([2, 3, 1], device), torch.tensor([0, bad], device=device)
-    typed = gnnpipe.HeteroGraph({("a", "r", "a"): graph})
+    typed = gnnpipe.HeteroGraph({("a", "r", "a"): graph, ("b", "s", "b"): graph})
     for call in (
         lambda: gnnpipe.sample_blocks(graph, seeds, [2, fanout]),
         lambda: gnnpipe.sample_blocks(graph.adj, seeds, [fanout], prob=[1.0] * 6, exclude=[1]),
         lambda: gnnpipe.sample_blocks(graph, seeds, [fanout], edge_time=list(range(6)), seed_time=4),
         lambda: gnnpipe.sample_blocks(typed, {"a": seeds}, [fanout]),
+        lambda: gnnpipe.sample_blocks(typed, {"b": [0], "a": seeds}, [fanout]),
         lambda: gnnpipe.sample_neighbors(graph, seeds, fanout),
         lambda: labor_blocks(graph, seeds, [fanout]),
         lambda: random_walks(graph, seeds, 2),
@@ -101,7 +102,11 @@ def test_deterministic_mode_samples_and_trains(device, reduce):
         for options in [{}, {"prob": "w"}, {"prob": "w", "replace": True}, {"edge_time": "w", "seed_time": x[:20, 0]}]:
             blocks += gnnpipe.sample_blocks(graph, seeds, [70, 3], exclude=[4], **options)
         total = sum(gnnpipe.aggregate(block, x[block.src_nodes], reduce).square().sum() for block in blocks)
-        walks = random_walks(graph, seeds, 3)
-        return [block.edge_ids for block in blocks], torch.autograd.grad(total, x), walks
+        others = [
+            random_walks(graph, seeds, 3, prob="w"),
+            gnnpipe.sample_neighbors(graph, seeds, 3, prob="w", replace=True),
+            next(iter(gnnpipe.SubgraphLoader(graph, draw="nodes", batch_size=9))).node_ids,
+        ]
+        return [block.edge_ids for block in blocks], torch.autograd.grad(total, x), others
 
     torch.testing.assert_close(results(), results(), rtol=0, atol=0)

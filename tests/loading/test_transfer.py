@@ -147,17 +147,33 @@ def test_the_loop_waits_for_each_batch_and_all_its_memory_is_recorded(gpu, make,
         assert all(gpu.recorded[memory_of(tensor)][1] is gpu.main for tensor in tensors if tensor.numel())
 
 
-def test_a_worker_keeps_its_stream_and_starts_after_the_loops_earlier_work(gpu):
+def test_workers_that_sample_there_keep_one_stream_and_start_after_the_loops_earlier_work(gpu):
     loader = LOADERS["timed"](batch_size=1, device="cpu", num_threads=2)
     for number in range(3):
         list(loader)
         assert any(side.waited_for[-1] is gpu.main.events[number] for side in gpu.sides)
-    assert 1 <= len(gpu.sides) <= 2
-    assert all(len(side.users) == 1 and side.waited_for for side in gpu.sides)
+    assert len(gpu.sides) == 1
     for _ in loader:
         break
     stream, num_copies = gpu.main.waited_for[-1]
     assert num_copies == len(stream.copies)  # also those of batches that were never handed out
+
+
+@pytest.mark.parametrize("share", [False, True])
+def test_only_workers_that_sample_there_share_a_stream(gpu, monkeypatch, share):
+    streams = transfer.SideStreams(torch.device("cpu"), share)
+    for number in (0, 1, 0, 1):
+        monkeypatch.setattr(transfer, "worker_number", lambda number=number: number)
+        with streams.working() as stream:
+            assert stream is gpu.sides[0 if share else number]
+    assert [side.waited_for for side in gpu.sides] == [gpu.main.events] * (1 if share else 2)
+
+
+def test_the_memory_of_sparse_tensors_and_of_callable_objects_is_recorded(gpu):
+    coo = torch.eye(2).to_sparse()
+    holder = torch.nn.Linear(2, 2)  # callable, as PyG's Data is
+    transfer.SideStreams(torch.device("cpu"), False).receive([coo, holder], None)
+    assert gpu.recorded.keys() == set(map(memory_of, [coo.indices(), coo.values(), holder.weight, holder.bias]))
 
 
 def test_large_features_are_gathered_straight_into_pinned_memory(gpu):
