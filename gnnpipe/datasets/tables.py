@@ -72,7 +72,8 @@ def table_names(folder: Path) -> list[str]:
 
 def find_table(folder: Path, name: str) -> Path | None:
     """The file of a table, packed or not. One that is there in a form that cannot be read is never passed over."""
-    paths = sorted(path for path in folder.glob("*") if path.name.lower().startswith(f"{name.lower()}."))
+    files = (path for path in folder.glob("*") if "." in path.name or path.is_file())
+    paths = sorted(path for path in files if f"{path.name.lower()}.".startswith(f"{name.lower()}."))
     texts = [path for path in paths if _TEXT_SUFFIX.fullmatch(path.name[len(name) :])]
     if paths and not texts:
         raise ValueError(f"{paths[0]} cannot be read: a table is a .csv, .tsv or .txt file, plain or gzipped")

@@ -184,3 +184,10 @@ def test_the_default_device_changes_nothing(tmp_path):
     with torch.device("meta"):
         results = read()
     assert summary(results) == summary(read())
+
+
+def test_a_table_without_a_suffix_is_not_passed_over(tmp_path):
+    for name, text in {"T_A.txt": "1, 2", "T_graph_indicator.txt": "1\n1", "T_node_labels": "0\n1"}.items():
+        (tmp_path / name).write_text(text)
+    with pytest.raises(ValueError, match="T_node_labels cannot be read"):
+        read_tu(tmp_path)
