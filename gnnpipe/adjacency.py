@@ -9,6 +9,7 @@ from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.reduction import transpose_rows
 from gnnpipe.record import Record, structure
 from gnnpipe.sparse import copy_csr, has_entries, make_csr, split_sparse, unit_weights
+from gnnpipe.tensors.cache import spots_of
 from gnnpipe.tensors.checks import check_sides, stands_for_ones
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_tensor, check_rows, gatherable
 from gnnpipe.tensors.lazy import derived
@@ -49,6 +50,8 @@ class Adjacency(Record):
             # Compiled code cannot ask whether the ones were written to, and `requires_grad_` is no write.
             if ones is not None and (ones.requires_grad or torch.compiler.is_compiling()):
                 return ones
+            if ones is not None and ones.is_cpu and not (spots_of(ones) == 1).all():  # through `.data` or NumPy
+                self.edge_weight = ones
         return self._weight
 
     @edge_weight.setter

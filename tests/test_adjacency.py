@@ -259,3 +259,12 @@ def test_torch_counts_writes(dtype):
             with torch.inference_mode():
                 write(values())
             assert write_count(tensor) > before
+
+
+@pytest.mark.parametrize("view", [torch.Tensor.numpy, lambda weight: weight.data])
+def test_an_uncounted_write_to_the_ones_takes_effect(view):
+    g = gnnpipe.Graph.from_edges([1, 0], [1, 0])
+    assert g.adj.values().tolist() == [1, 1]
+    view(g.weight)[0] = 7
+    assert gnnpipe.sample_blocks(g, [1], [-1])[0].weight.tolist() == [7]
+    assert g.adj.values().tolist() == [1, 7]

@@ -16,6 +16,11 @@ _SHORT = 2**17  # comparing this many numbers costs less than a small call
 _SPOTS = 1024
 
 
+def spots_of(tensor: Tensor) -> Tensor:
+    """All of a short tensor, and evenly spaced entries of a long one."""
+    return tensor if len(tensor) <= _SHORT else tensor[:: len(tensor) // _SPOTS]
+
+
 class Snapshot:
     """A tensor's values at one time. A short tensor is always compared in full, as is one whose writes nobody counts.
 
@@ -25,8 +30,7 @@ class Snapshot:
 
     def __init__(self, tensor: Tensor, is_counted: bool, is_whole: bool) -> None:
         self.is_exact = len(tensor) <= _SHORT or not is_counted or tensor.is_inference()
-        self._spots = slice(None, None, 1 if self.is_exact else len(tensor) // _SPOTS)
-        self._spot_values = tensor[self._spots].clone()
+        self._spot_values = (tensor if self.is_exact else spots_of(tensor)).clone()
         self._values = self._spot_values if self.is_exact else tensor.clone() if is_whole else None
         self._source = tensor.detach()  # so that no other tensor gets its address
         self._stamp = None if self.is_exact else _stamp(tensor)
@@ -36,7 +40,7 @@ class Snapshot:
             return False
         stamp = None if self.is_exact or not is_counted or tensor.is_inference() else _stamp(tensor)
         if stamp is not None and stamp == self._stamp:
-            return self._spot_values.equal(tensor[self._spots])
+            return self._spot_values.equal(spots_of(tensor))
         if self._values is None or not self._values.equal(tensor):
             return False
         if stamp is not None:
