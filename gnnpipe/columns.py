@@ -118,6 +118,15 @@ class Strings(Rows[str]):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.tolist(), dtype or object)
 
+    def __eq__(self, other: object) -> Tensor:  # type: ignore[override]
+        """A mask, as from a tensor. Python's own answer, one False, would select nothing without an error."""
+        return torch.as_tensor(np.asarray(self) == np.asarray(other, object), device=self.device)
+
+    def __ne__(self, other: object) -> Tensor:  # type: ignore[override]
+        return ~(self == other)
+
+    __hash__ = object.__hash__
+
 
 class Ragged(Rows[Tensor]):
     """A tensor per row. They agree in dtype and in their number of dimensions, and lie flattened in `values`.
@@ -149,12 +158,11 @@ class Ragged(Rows[Tensor]):
         return [piece.view(shape) for piece, shape in zip(pieces, self.shapes.tolist(), strict=True)]
 
 
-# A tensor is dense, or a CSR matrix.
 class HasCsr(Protocol):
     def tocsr(self) -> object: ...
 
 
-Column = Tensor | Strings | Ragged
+Column = Tensor | Strings | Ragged  # a tensor is dense, or a CSR matrix
 # What users pass as data. A single number or date does for a whole graph, or as a fill.
 ColumnLike = ArrayLike | Column | HasCsr | complex | datetime.date | datetime.timedelta
 Kind = TypeVar("Kind", bound=Column)
@@ -175,7 +183,14 @@ def as_column(value: object, name: str, device: torch.device | None = None) -> C
             if array.ndim == 1 and (array.dtype.kind in "UT" or _holds_strings(array)):
                 return Strings(_checked_strings(value, name)).to(device or "cpu")
             nanoseconds = as_nanoseconds(array, name, durations=True)
-            value = value if nanoseconds is None else nanoseconds
+            if nanoseconds is not None:
+                value = nanoseconds
+            elif array.dtype == object and array.ndim and len(array) and isinstance(array[0], (list, np.ndarray)):
+                value = as_array(array.tolist(), name)  # pandas' column of vectors, or its table of mixed dtypes
+        elif isinstance(value, (list, tuple)):
+            column = as_tensor(value, name, device)
+            may_be_times = column.dim() == 1 and bool(is_coarse(column).any())
+            value = as_tensor(value, name, device, exact=True) if may_be_times else column
     elif value.layout != torch.strided:
         check_device(value, name, device)
         if value.dim() != 2 or value.dense_dim():
@@ -183,6 +198,13 @@ def as_column(value: object, name: str, device: torch.device | None = None) -> C
         silence_beta_warning()
         return _sorted_csr(*split_sparse(value.to_sparse_csr(), name), name)
     return gatherable(as_tensor(value, name, device), name)
+
+
+def is_coarse(values: Tensor) -> Tensor:
+    """Which are floats so large that float32 would skip whole numbers, as it does for times since 1970."""
+    if not values.is_floating_point():
+        return torch.zeros_like(values, dtype=torch.bool)
+    return (values.abs() >= 2**24) & values.isfinite()
 
 
 def _holds_numbers(value: object) -> bool:

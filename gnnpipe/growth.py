@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
-from gnnpipe.columns import Column, ColumnLike, Rows, as_column, is_dense, join_rows
+from gnnpipe.columns import Column, ColumnLike, Rows, Strings, as_column, is_coarse, is_dense, join_rows
 from gnnpipe.fields import as_mapping
 from gnnpipe.kernels.rows.ragged import count_below, row_slices
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values, as_tensor, check_rows
@@ -74,22 +74,34 @@ def grown_data(
 
 
 def _appended(old: Column, value: ColumnLike, count: int, name: str) -> Column:
-    """Numbers take the dtype of the old ones, unless those are integers that cannot hold them."""
+    """Numbers take the dtype of the old ones, unless that loses more than a float's last digits."""
     is_double = isinstance(old, Tensor) and is_dense(old) and old.dtype == torch.float64
     added = as_tensor(value, name, old.device, exact=True) if is_double else as_column(value, name, old.device)
     check_rows(added, name, count, "new ones")
     if count == 0:
         return old
-    if isinstance(old, Tensor) and isinstance(added, Tensor) and not added.is_complex():
-        cast = added.to(old.dtype)
-        if old.is_floating_point() or (is_dense(added) and cast.to(added.dtype).equal(added)):
-            added = cast
+    if isinstance(old, Tensor) and old.shape == (0,) and old.dtype == torch.get_default_dtype():
+        return as_column(value, name, old.device)  # an empty list has no dtype of its own
+    if isinstance(old, Tensor) and isinstance(added, Tensor) and _fits(added, old.dtype):
+        added = added.to(old.dtype)
     if _form(added) != _form(old):
         raise ValueError(f"{name} has {_form(added)}, but the graph's has {_form(old)}; make them alike")
     return join_rows([old, added])
 
 
+def _fits(column: Tensor, dtype: torch.dtype) -> bool:
+    values = column if is_dense(column) else column.values()
+    if values.dtype == dtype or values.is_complex():
+        return values.dtype == dtype
+    cast = values.to(dtype)
+    is_changed = cast.to(values.dtype) != values
+    if dtype.is_floating_point:
+        is_changed &= is_coarse(cast.double()) | cast.double().isinf()
+    return not is_changed.any()
+
+
 def _form(column: Column) -> str:
     if isinstance(column, Rows):
-        return f"{type(column).__name__} of {column.values.dtype} in {column.shapes.shape[1]} dimensions"
+        details = f"Ragged rows of {column.values.dtype} in {column.shapes.shape[1]} dimensions"
+        return "strings" if isinstance(column, Strings) else details
     return f"{'dense' if is_dense(column) else 'sparse'} rows of {column.dtype} and shape {list(column.shape[1:])}"

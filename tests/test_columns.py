@@ -126,3 +126,33 @@ def test_sparse_rows_of_any_width_train_a_layer():
     layer = torch.nn.Linear(2, 1)
     layer(take_rows(as_column(torch.tensor(MATRIX).to_sparse(), "x"), torch.tensor([2, 0]))).sum().backward()
     assert layer.weight.grad.tolist() == [[3, 6]]
+
+
+def node_column(value):
+    return gnnpipe.Graph.from_edges([0], [1], ndata={"a": value}).ndata["a"]
+
+
+def test_a_list_of_float_times_keeps_its_digits():
+    assert node_column([1700000001.0, 1700000002.5]).tolist() == [1700000001.0, 1700000002.5]
+    for small_or_features in ([0.1, float("inf")], [[1700000001.0], [0.5]]):
+        assert node_column(small_or_features).dtype == torch.float32
+
+
+def test_strings_compare_row_by_row():
+    names = node_column(["al", "bo"])
+    assert torch.arange(2)[names == "bo"].tolist() == [1]
+    assert (names != ["al", "cy"]).tolist() == (names == names[[1, 1]]).tolist() == [False, True]
+
+
+def test_python_durations_are_nanoseconds():
+    assert node_column([datetime.timedelta(1), datetime.timedelta(microseconds=-1)]).tolist() == [86400 * 10**9, -1000]
+
+
+def test_what_pandas_holds_as_objects():
+    assert node_column(pd.Series([np.ones(2), np.zeros(2)])).tolist() == [[1, 1], [0, 0]]
+    assert node_column(pd.DataFrame({"dummy": [True, False], "size": [0.5, 2]})).tolist() == [[1, 0.5], [0, 2]]
+    assert node_column([pd.Timedelta(-1), pd.Timedelta(1001)]).tolist() == [-1, 1001]
+    assert node_column([pd.Timestamp(-1), pd.Timestamp(1001, tz="Asia/Tokyo")]).tolist() == [-1, 1001]
+    for bad in (pd.Series([[1], [1, 2]]), pd.Series([True, None], dtype="boolean")):
+        with pytest.raises(TypeError, match=r"ndata\['a'\]"):
+            node_column(bad)

@@ -54,7 +54,7 @@ def test_node_counts_and_columns():
         ({"num_nodes": 1}, ValueError, "num_nodes must be at least 2"),
         ({"num_nodes": 4, "ndata": {"x": [1]}}, ValueError, "each of 2 new"),
         ({"ndata": {"x": [1.5]}}, ValueError, "float32"),
-        ({"ndata": {"x": ["a"]}}, ValueError, "has Strings"),
+        ({"ndata": {"x": ["a"]}}, ValueError, "has strings"),
         ({"weight": None}, ValueError, "the graph is weighted"),
         ({"edata": {"e": [1]}}, ValueError, "edata has the keys"),
     ],
@@ -83,3 +83,19 @@ def test_a_typed_graph_gains_nodes_edges_and_relations():
     assert (grown.ndata["item"]["id"].tolist(), grown.ndata["tag"]["x"].tolist()) == (["pen", "ink", "pad"], [5])
     assert gnnpipe.sample_blocks(grown, {"item": [2]}, [-1])[0][BUYS].edge_ids.tolist() == [2]
     assert hg.extended(ndata={"item": {"id": ["pad"]}})[BOUGHT].adj.shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "added"),
+    [(torch.float32, [1700000001.0]), (torch.float32, [2**40 + 1]), (torch.float16, [1e6]), (torch.int64, [0.5])],
+)
+def test_numbers_that_a_column_cannot_hold_are_refused(dtype, added):
+    g = gnnpipe.Graph.from_edges([0], [1], edata={"t": torch.ones(1, dtype=dtype)})
+    with pytest.raises(ValueError, match=r"edata\['t'\] has .* make them alike"):
+        g.extended([1], [0], edata={"t": added})
+
+
+@pytest.mark.parametrize("added", [["al"], [1700000000123456789], [1700000001.5]])
+def test_an_empty_list_grows_into_any_column(added):
+    g = gnnpipe.Graph.from_edges([], [], edata={"a": []})
+    assert g.extended([1], [0], edata={"a": added}).edata["a"].tolist() == added

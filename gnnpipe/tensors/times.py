@@ -87,15 +87,17 @@ def as_array(value: object, name: str) -> Array:
 def as_nanoseconds(array: Array, name: str, durations: bool = False) -> Array | None:
     """Dates as int64 nanoseconds since 1970 in UTC, which is also the zone of those without one. None for all else."""
     is_native = array.dtype.kind in ("Mm" if durations else "M")
-    if not is_native and not (array.dtype == object and array.size and isinstance(array.flat[0], datetime.date)):
+    first = array.flat[0] if array.dtype == object and array.size else None
+    kind = datetime.timedelta if durations and isinstance(first, datetime.timedelta) else datetime.date
+    if not is_native and not isinstance(first, kind):
         return None
-    missing = np.isnat(array) if is_native else [not isinstance(t, datetime.date) or t != t for t in array.flat]
+    missing = np.isnat(array) if is_native else [not isinstance(t, kind) or t != t for t in array.flat]
     if np.any(missing):
         place = np.argmax(missing)
         raise ValueError(f"{name}[{place}] is {array.flat[place]}, but every time must be known")
     try:
         if not is_native:
-            return np.array([_since_epoch(time) for time in array.flat], np.int64).reshape(array.shape)
+            return np.array([_nanoseconds(time) for time in array.flat], np.int64).reshape(array.shape)
         nanoseconds = array.astype(f"{array.dtype.kind}8[ns]", copy=False)
         if nanoseconds is array or np.array_equal(nanoseconds.astype(array.dtype), array):
             return nanoseconds.view(np.int64)
@@ -104,11 +106,12 @@ def as_nanoseconds(array: Array, name: str, durations: bool = False) -> Array | 
     raise ValueError(f"{name} has dates that int64 nanoseconds cannot hold; pass integers in a coarser unit")
 
 
-def _since_epoch(time: datetime.date) -> int:
+def _nanoseconds(time: datetime.date | datetime.timedelta) -> int:
+    if isinstance(time, datetime.timedelta):
+        return time // datetime.timedelta(microseconds=1) * 1000 + int(getattr(time, "nanoseconds", 0))
     if not isinstance(time, datetime.datetime):
         time = datetime.datetime(time.year, time.month, time.day)
-    since = (time if time.tzinfo else time.replace(tzinfo=datetime.timezone.utc)) - _EPOCH
-    return since // datetime.timedelta(microseconds=1) * 1000 + int(getattr(time, "nanosecond", 0))
+    return _nanoseconds((time if time.tzinfo else time.replace(tzinfo=datetime.timezone.utc)) - _EPOCH)
 
 
 def widen(times: Tensor, name: str, precision: torch.dtype) -> Tensor:
