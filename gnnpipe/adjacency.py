@@ -27,18 +27,22 @@ class Adjacency(Record):
 
     @property
     def num_src(self) -> int:
+        """The number of sources: the columns of `adj`."""
         return self.topology.num_src
 
     @property
     def num_dst(self) -> int:
+        """The number of destinations: the rows of `adj`."""
         return self.topology.num_dst
 
     @property
     def num_edges(self) -> int:
+        """The number of edges. Parallel ones each count."""
         return self.topology.num_edges
 
     @property
     def device(self) -> torch.device:
+        """Where the edges and all data are."""
         return self.topology.indices.device
 
     @property

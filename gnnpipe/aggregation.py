@@ -36,7 +36,8 @@ def aggregate(graph: AnyEdges, x: Tensor, reduce: Reduce = "sum", weight: Tensor
     """The sum, mean or max of `weight * x[src]` over each destination's edges, in the dtype of `x`.
 
     `graph` is a block, a graph or a CSR or CSC tensor, and `x` has a row of any shape per source.
-    A mean divides by the number of edges, and a destination without edges gets zeros.
+    `reduce` is "sum", "mean" or "max". A mean divides by the number of edges, and a destination without edges gets
+    zeros.
 
     `weight` pairs with `edge_index` and stands in for the graph's own. It is [num_edges], or has the first dimensions
     of a row of `x` too: [num_edges, heads] for an `x` of [num_src, heads, width].

@@ -32,7 +32,17 @@ class Block(Adjacency, Castable):
     """The edges of one model layer, from `src_nodes` to `dst_nodes`, in local ids.
 
     `edge_index`, `edge_ids`, `weight` and `edata` are all in the order of `adj`'s entries. A sampler's block sorts
-    its rows when one of those is first read. `aggregate` reads none of them.
+    its rows when one of those is first read. `aggregate` reads none of them. Parallel edges, and repeats under
+    `replace`, stay separate entries.
+
+    Attributes:
+        src_nodes: [num_src] int64: ids in the graph. The destinations come first, and the rest in no promised order.
+        dst_nodes: [num_dst] int64: ids in the graph.
+
+    >>> from gnnpipe import Graph, sample_blocks
+    >>> (block,) = sample_blocks(Graph.from_edges([5, 7], [7, 9]), [9], [-1])
+    >>> block.src_nodes.tolist(), block.dst_nodes.tolist(), block.edge_index.tolist(), block.edge_ids.tolist()
+    ([9, 7], [9], [[1], [0]], [1])
     """
 
     _draw: Draw | None = None  # None if the rows came sorted
@@ -82,14 +92,17 @@ class Block(Adjacency, Castable):
 
     @property
     def num_src(self) -> int:
+        """The number of `src_nodes`."""
         return self._rows.num_src
 
     @property
     def num_dst(self) -> int:
+        """The number of `dst_nodes`."""
         return self._rows.num_dst
 
     @property
     def num_edges(self) -> int:
+        """The number of edges that were sampled."""
         return self._rows.num_edges
 
     @property
@@ -109,7 +122,7 @@ class Block(Adjacency, Castable):
 
     @property
     def indptr(self) -> Tensor:
-        """[num_dst + 1] int64."""
+        """[num_dst + 1] int64: destination `i` has the edges from `indptr[i]` up to `indptr[i + 1]`."""
         if self._draw is None:
             return self._rows.indptr
         return self._widen() if torch.compiler.is_compiling() else self._wide_indptr

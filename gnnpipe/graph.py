@@ -22,6 +22,10 @@ class Graph(Adjacency):
     An edge's id is its position in `adj.values()` of the tensor given, or its row in the list given
     to `from_edges`. `edge_index`, `weight` and `edata` are in that order.
 
+    Args:
+        adj: its values are the weights, and its index arrays are shared. `Graph.from_edges` takes an edge list instead.
+        ndata, edata, gdata: dicts of data with a row per node, a row per edge, and of the whole graph.
+
     >>> g = Graph.from_edges([2, 0, 1], [0, 1, 0], ndata={"x": [[1.0], [2.0], [4.0]]})
     >>> g.edge_index.tolist()
     [[2, 0, 1], [0, 1, 0]]
@@ -72,7 +76,11 @@ class Graph(Adjacency):
     ) -> "Graph":
         """The graph of the edges `src[i] -> dst[i]`, parallel ones and self loops included.
 
-        Without `num_nodes`, the length of `ndata` gives the count; without either, the largest id does.
+        Args:
+            src, dst: node ids from 0, in tensors, arrays, lists or pandas columns. `relabel` numbers other ids.
+            num_nodes: by default the length of `ndata`, or without that the largest id plus one.
+            weight: a number per edge.
+            ndata, edata, gdata: dicts of data with a row per node, a row per edge, and of the whole graph.
         """
         src, dst = as_pairs(src, dst)
         ndata = columns = as_columns(ndata, "ndata", src.device)
@@ -116,6 +124,7 @@ class Graph(Adjacency):
 
     @property
     def num_nodes(self) -> int:
+        """The number of nodes, with or without edges."""
         return self.topology.num_dst
 
     def find_edges(self, src: ArrayLike, dst: ArrayLike) -> Tensor:

@@ -57,6 +57,7 @@ class Pack(Castable, Generic[One]):
 
     @property
     def num_graphs(self) -> int:
+        """The number of graphs, which is also its `len`."""
         return self._sizes.shape[1]
 
     def __len__(self) -> int:

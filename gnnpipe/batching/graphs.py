@@ -25,10 +25,10 @@ Plain = TypeVar("Plain", bound=Graph)
 
 
 class Batch(Graph, Pack[Graph]):
-    """Graphs side by side in one graph, and so also a packed data set. `batch` makes one.
+    """Graphs side by side in one `Graph`, and so also a packed data set. `batch` makes one.
 
     Graph `i` owns the nodes `node_ptr[i]:node_ptr[i + 1]`, the edge ids `edge_ptr[i]:edge_ptr[i + 1]`
-    and row `i` of `gdata`. Indexing copies.
+    and row `i` of `gdata`. An integer index gives a `Graph`; ids, a mask or a slice give a `Batch`. Indexing copies.
 
     >>> b = batch([Graph.from_edges([0], [1], num_nodes=3), Graph.from_edges([1], [0])])
     >>> b.edge_index.tolist(), b.graph_index.tolist()
@@ -60,7 +60,7 @@ class Batch(Graph, Pack[Graph]):
 
     @structure
     def node_ptr(self) -> Tensor:
-        """[num_graphs + 1] int64."""
+        """[num_graphs + 1] int64: each graph's first node, and then the number of nodes."""
         return pointers(self._sizes[0])
 
     @structure
@@ -130,6 +130,10 @@ def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str
     Node and edge data are concatenated and graph data are stacked, all into new memory. The graph data that `ragged`
     names may differ in shape, and become `Ragged`. `HeteroGraph`s make a `HeteroBatch` with every type and relation
     that any of them has.
+
+    >>> b = batch([Graph.from_edges([0], [1], gdata={"y": 7}), Graph.from_edges([1], [0], gdata={"y": 9})])
+    >>> b.edge_index.tolist(), b.gdata["y"].tolist()
+    ([[0, 3], [1, 2]], [7, 9])
     """
     items = _as_list(graphs)
     kinds = set(map(type, items))
@@ -182,7 +186,11 @@ def _as_graph(item: object, name: str) -> Graph:
 
 
 def unbatch(graphs: Pack[One]) -> list[One]:
-    """The graphs of a batch, each in memory of its own: the inverse of `batch`."""
+    """The graphs of a batch, each in memory of its own: the inverse of `batch`.
+
+    >>> unbatch(batch([Graph.from_edges([0], [1]), Graph.from_edges([0], [2])]))
+    [Graph(num_nodes=2, num_edges=1), Graph(num_nodes=3, num_edges=1)]
+    """
     if not isinstance(graphs, Pack):
         raise TypeError(f"graphs must be a Batch, not a {type(graphs).__name__}; gnnpipe.batch makes one")
     return graphs.unbatch()

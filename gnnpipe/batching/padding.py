@@ -15,7 +15,7 @@ from gnnpipe.topology import Topology
 def pad_rows(graphs: Batch, x: Tensor, length: int | None = None, fill: float = 0) -> tuple[Tensor, Tensor]:
     """`x`, which has a row per node, as [num_graphs, length, ...], and the mask of the places that hold a node.
 
-    `length` defaults to the size of the largest graph. `dense[mask]` is `x` again.
+    `length` defaults to the size of the largest graph, and the other places hold `fill`. `dense[mask]` is `x` again.
 
     >>> from gnnpipe import Graph, batch
     >>> dense, mask = pad_rows(batch([Graph.from_edges([0], [0]), Graph.from_edges([0], [1])]), torch.tensor([7, 8, 9]))

@@ -47,6 +47,10 @@ class HeteroBlock(Castable):
 
     `layer[relation]` is that block, and `layer.relations` has them all. The edges of all relations lie end
     to end in the same few tensors, from which the blocks are cut on first use.
+
+    Attributes:
+        src_nodes, dst_nodes: ids in the graph, by type. The destinations are the first of the sources.
+        src_seed, dst_seed: with times, as in a `TemporalBlock`, by type.
     """
 
     def __init__(
@@ -92,14 +96,17 @@ class HeteroBlock(Castable):
 
     @property
     def num_src(self) -> dict[str, int]:
+        """The number of `src_nodes` of each type."""
         return read_only({node_type: nodes.shape[0] for node_type, nodes in self.src_nodes.items()})
 
     @property
     def num_dst(self) -> dict[str, int]:
+        """The number of `dst_nodes` of each type."""
         return read_only({node_type: nodes.shape[0] for node_type, nodes in self.dst_nodes.items()})
 
     @property
     def num_edges(self) -> dict[Relation, int]:
+        """The number of edges in each relation."""
         places, bounds = self._rows.places, self._rows.edge_bounds
         return read_only({relation: bounds[place + 1] - bounds[place] for relation, place in places.items()})
 
@@ -109,6 +116,7 @@ class HeteroBlock(Castable):
 
     @property
     def relations(self) -> dict[Relation, Block]:
+        """The `Block` of each relation, in the graph's order. It may be empty."""
         return read_only(self._cut_all() if torch.compiler.is_compiling() else self._blocks)
 
     def __getitem__(self, relation: Relation | str) -> Block:

@@ -56,6 +56,7 @@ class HeteroGraph(Record):
     """A CSR `[dst, src]` or CSC `[src, dst]` tensor per relation `(source type, name, destination type)`.
 
     `ndata` is by node type and `edata` by relation. `num_nodes` adds types that are in no relation.
+    `hg[relation]` is a `Bipartite`; a relation's middle name will do if no other has it.
 
     >>> hg = HeteroGraph.from_edges({("user", "buys", "item"): ([0, 4], [2, 2])}, {"user": 5, "item": 3})
     >>> hg["buys"]
@@ -199,14 +200,17 @@ class HeteroGraph(Record):
 
     @property
     def relations(self) -> Mapping[Relation, Bipartite]:
+        """The `Bipartite` of each relation."""
         return view_of(self._relations)
 
     @property
     def num_nodes(self) -> dict[str, int]:
+        """The count for each node type."""
         return read_only(self._num_nodes)
 
     @property
     def num_edges(self) -> dict[Relation, int]:
+        """The count for each relation."""
         return read_only({relation: edges.num_edges for relation, edges in self._relations.items()})
 
     @property

@@ -37,7 +37,9 @@ class MiniBatch(Sampled, Generic[Layer, PerNode, PerEdge]):
     seed_time: PerNode | None = None  # [num_seeds]
 
 
+# For annotations: the batch of a graph without types.
 PlainMiniBatch = MiniBatch[Block, Tensor, Tensor]
+# For annotations: the batch of a graph with types.
 TypedMiniBatch = MiniBatch[HeteroBlock, dict[str, Tensor], dict[Relation, Tensor]]
 
 

@@ -95,12 +95,12 @@ def sample_blocks(
 
     Args:
         csc: a sparse CSC `[src, dst]` or CSR `[dst, src]` tensor, a `Graph`, a `HeteroGraph` or a store.
-        seeds: node ids, which may repeat, or a boolean mask.
+        seeds: node ids or a boolean mask. A repeated seed keeps a row for each copy, so outputs line up with labels.
         fanouts: neighbours per node for each model layer, so the last applies to the seeds.
             -1 takes every edge and 0 takes none.
-        replace: draw exactly the fanout, with replacement.
-        prob: a weight per edge id. An edge of weight zero is never drawn.
-        exclude: ids of edges to remove before the draw.
+        replace: draw exactly the fanout, at most 2**20, with replacement. A node with no edges still gets none.
+        prob: a finite weight per edge id, not negative. An edge of weight zero is never drawn.
+        exclude: edge ids, or a mask over them. They are removed before the draw, so a row still gets its full fanout.
         edge_dir: "out" samples the reversed graph, under the same edge ids.
         generator: the source of randomness; torch's own by default.
         edge_time: a time per edge id. A seed sees only the edges before its own time, at every hop.
@@ -113,6 +113,8 @@ def sample_blocks(
     `prob` and the times may be names of the graph's data.
     On a `HeteroGraph`, whatever is given per node or seed is a dict by node type, and whatever is given per edge
     is a dict by relation. A fanout applies to each relation, and may be a dict too.
+
+    The result is a list of `Block`, with times of `TemporalBlock`, and on a `HeteroGraph` of `HeteroBlock`.
 
     >>> from gnnpipe import Graph
     >>> path = Graph.from_edges([0, 1, 2], [1, 2, 3])

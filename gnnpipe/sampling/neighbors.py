@@ -44,6 +44,8 @@ def sample_neighbors(
 ) -> Neighbors:
     """One layer of `sample_blocks`, in global ids and grouped by seed. `to_block` compacts it.
 
+    The arguments are those of `sample_blocks`, with one `fanout`. The result is a `Neighbors`.
+
     >>> from gnnpipe import Graph
     >>> found = sample_neighbors(Graph.from_edges([3, 2, 3], [0, 0, 1]), [1, 0], -1)
     >>> found.src.tolist(), found.row.tolist(), found.edge_ids.tolist()

@@ -33,6 +33,12 @@ def save(data: object, folder: Folder) -> None:
 
     The folder is either all old or all new at any moment, and whatever was loaded from it stays
     valid. Savers take turns. A folder that holds anything else is refused.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save({"graph": Graph.from_edges([0], [1]), "classes": 4}, folder)
+    ...     load(folder)
+    {'graph': Graph(num_nodes=2, num_edges=1), 'classes': 4}
     """
     save_with_progress(data, folder, lambda num_bytes: None)
 

@@ -135,8 +135,9 @@ def add_self_loops(
     *,
     only_missing: bool = True,
 ) -> AnyGraph:
-    """Appends a loop to each node that has none. `edata` maps keys to the new edges' row, which is otherwise zeros.
+    """Appends a loop to each node that has none.
 
+    The new edges get `weight`, and `edata` maps keys to their row, which is otherwise zeros.
     Without `only_missing` every node gets one, as it should where the graph's own loops are events in time.
     A HeteroGraph gets them in each relation that stays within one node type.
 

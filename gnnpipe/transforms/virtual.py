@@ -20,8 +20,9 @@ Fills = Mapping[str, ColumnLike | None] | None
 def add_virtual_node(graph: AnyGraph, weight: float = 1, ndata: Fills = None, edata: Fills = None) -> AnyGraph:
     """Appends a node to each graph, then an edge to it from each other node, and then the reverses of those.
 
-    `ndata` and `edata` map keys to the new rows, which are otherwise zeros. A HeteroGraph gets a node of the type
-    "virtual", and for each other type the relations "to_virtual" and "from_virtual", which have no data.
+    The new edges get `weight`. `ndata` and `edata` map keys to the new rows, which are otherwise zeros.
+    A HeteroGraph gets a node of the type "virtual", and for each other type the relations "to_virtual" and
+    "from_virtual", which have no data.
 
     >>> add_virtual_node(Graph.from_edges([0], [1])).edge_index.tolist()
     [[0, 0, 1, 2, 2], [1, 2, 2, 0, 1]]

@@ -80,7 +80,7 @@ def connect(
 
 
 class RemoteStore:
-    """Each method is one request. Threads may share it, and a pickled copy connects anew.
+    """What `connect` returns. Each method is one request. Threads may share it, and a pickled copy connects anew.
 
     Options are those of gnnpipe's own samplers. `prob`, `edge_time` and `node_time` may name the graph's data.
     For a `HeteroGraph`, whatever is per node is a dict by node type, and whatever is per edge a dict by relation.

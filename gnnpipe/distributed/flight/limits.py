@@ -11,6 +11,8 @@ class Limits:
 
     Args:
         max_seeds: seeds, rows that are fetched, or pairs that are looked up.
+        max_layers: the length of `fanouts`.
+        max_request_bytes: the size of a request, with all its tensors.
         max_reply_bytes: checked before features are gathered, and before a layer is drawn.
     """
 

@@ -65,6 +65,7 @@ def partition(
     Args:
         graph: a Graph, or the folder that one was saved to.
         folder: a new or empty folder. It gets `rank-0`, `rank-1` and so on.
+        num_ranks: how many processes will open it.
         topology: node data is always split. "replicated" writes all edges once more, to `topology`, for every
             rank to open; "sharded" gives each rank the edges into its own nodes.
         progress: show how far it is, on standard error.

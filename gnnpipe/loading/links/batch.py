@@ -64,7 +64,9 @@ class LinkBatch(Sampled, Generic[Layer, PerNode, PerEdge]):
         return scores[:n], scores[n:].unflatten(0, (n, len(scores) // n - 1 if n else width))
 
 
+# For annotations: the batch of a graph without types.
 PlainLinkBatch = LinkBatch[Block, Tensor, Tensor]
+# For annotations: the batch of a graph with types.
 TypedLinkBatch = LinkBatch[HeteroBlock, dict[str, Tensor], dict[Relation, Tensor]]
 
 
