@@ -297,3 +297,12 @@ def test_relabel_refuses_a_bad_mapping(column, options, message):
 def test_relabel_refuses_missing_and_mixed_ids(columns):
     with pytest.raises(TypeError, match="integers"):
         relabel(*columns)
+
+
+@pytest.mark.parametrize("count", [4096, 4097])
+@pytest.mark.parametrize("values", [[5, -(2**63), 0], np.array([2**64 - 1, 3, 2**63], np.uint64), ["b", "é", "", "B"]])
+def test_relabel_numbers_short_and_long_columns_alike(values, count):
+    column = np.resize(values, count)
+    nodes, old = relabel(column)
+    assert old.tolist() == sorted(set(column.tolist()))
+    assert (old[nodes.numpy()] == column).all()

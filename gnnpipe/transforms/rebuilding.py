@@ -32,8 +32,12 @@ class EdgeList(NamedTuple):
 
 def taken(edges: Edges, src: Tensor, dst: Tensor, edge_ids: Tensor) -> EdgeList:
     """The edges `src -> dst`, with the weights and data of `edge_ids`."""
+    return EdgeList(src, dst, *_data_of(edges, edge_ids))
+
+
+def _data_of(edges: Edges, edge_ids: Tensor) -> tuple[Tensor | None, dict[str, Any]]:
     weight = None if edges.edge_weight is None else edges.edge_weight.index_select(0, edge_ids)
-    return EdgeList(src, dst, weight, {key: take_rows(data, edge_ids) for key, data in edges.edata.items()})
+    return weight, {key: take_rows(data, edge_ids) for key, data in edges.edata.items()}
 
 
 def parts_of(graph: Graph | HeteroGraph) -> list[Edges]:
@@ -75,9 +79,7 @@ def keep_edges(graph: Graph | HeteroGraph, masks: Mapping[Any, Tensor]) -> Graph
         if ids is not None:
             ids = mask.cumsum(0, dtype=ids.dtype).sub_(1).index_select(0, ids.index_select(0, places))
         indptr = pointers(stays).index_select(0, old.indptr).to(dtype)
-        return Topology(indptr, old.indices.index_select(0, places), ids, old.num_src), *taken(edges, kept, kept, kept)[
-            2:
-        ]
+        return Topology(indptr, old.indices.index_select(0, places), ids, old.num_src), *_data_of(edges, kept)
 
     if isinstance(graph, Graph):
         topology, weight, edata = rest(graph, masks[None])

@@ -126,3 +126,33 @@ def test_split_by_time_cuts_every_relation_that_has_times():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         split_edges(**{"graph": random_graph(), **options})
+
+
+@pytest.mark.parametrize("test", [0, 0.4, 1])
+@pytest.mark.parametrize("form", ["edges", "csr", "int32", "reversed"])
+def test_the_rest_is_the_graph_that_its_edges_would_build(form, test):
+    src, dst = torch.randint(7, (2, 40))
+    weight = torch.rand(40, requires_grad=True)
+    whole = Graph.from_edges(src, dst, 9, weight=weight)
+    if form == "reversed":
+        whole = add_reverse_edges(HeteroGraph.from_edges({BUYS: (src, dst)}, weight={BUYS: weight}))
+    elif form != "edges":
+        adj, dtype = whole.adj.detach(), torch.int32 if form == "int32" else torch.int64
+        parts = adj.crow_indices().to(dtype), adj.col_indices().to(dtype), weight
+        whole = Graph(torch.sparse_csr_tensor(*parts, (9, 9), check_invariants=False))
+    key = "rev_buys" if form == "reversed" else None
+    old = whole[key] if key else whole
+    old.edata["id"] = torch.arange(40)
+    split = split_edges(whole, 0, test, relation=key, by="edge")
+    new, ids = split.graph[key] if key else split.graph, split.train_ids
+    assert new.edata["id"].equal(ids)
+    assert new.edge_index.equal(old.edge_index[:, ids])
+    built = HeteroGraph.from_edges(
+        {BUYS: old.edge_index[:, ids]}, {"user": old.num_src, "item": old.num_dst}, weight={BUYS: weight[ids]}
+    )[BUYS]
+    for part in (torch.Tensor.crow_indices, torch.Tensor.col_indices, torch.Tensor.values):
+        assert part(new.adj).tolist() == part(built.adj).tolist()
+    if form in ("edges", "reversed"):
+        assert torch.autograd.grad(new.weight.sum(), weight)[0].nonzero().view(-1).equal(ids)
+    new.edata["more"] = ids
+    assert "more" not in old.edata
