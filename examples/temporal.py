@@ -92,7 +92,7 @@ def main():
     train, test = slice(0, cut), slice(cut, None)
 
     def others(events, count):
-        """Anyone but the true receiver. The loader's own negatives would leave out the sender's earlier contacts."""
+        """Anyone but the true receiver. The model and the baseline are ranked among the same ones."""
         return (dst[events, None] + torch.randint(1, graph.num_nodes, (len(dst[events]), count))) % graph.num_nodes
 
     def loader(events, negatives, **options):

@@ -88,10 +88,10 @@ class Times:
         return torch.cat([nothing, *(widen(times, self.name, self.precision) for times in rows.values())])
 
     def compare(self, numbers: Tensor, times: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Masks of the items that are timeless, that are there at `times`, and that begin exactly then."""
+        """Masks of the items that are timeless, that are before `times`, and that begin exactly then."""
         is_timed = self._is_timed[self.runs.run_of(numbers)]
         timed = is_timed.nonzero().view(-1)
         ordered, order = numbers[timed].sort()
         own, timed = self.of(ordered), timed[order]
-        is_there = torch.ones_like(is_timed).scatter_(0, timed, own <= times[timed])
-        return ~is_timed, is_there, torch.zeros_like(is_timed).scatter_(0, timed, own == times[timed])
+        none, times = torch.zeros_like(is_timed), times[timed]
+        return ~is_timed, none.scatter(0, timed, own < times), none.scatter(0, timed, own == times)

@@ -1,16 +1,17 @@
 """Checks, batch by batch, that a sampler or store which is not ours leaves the hidden edges out."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from gnnpipe.block import Block
+from gnnpipe.hetero.block import HeteroBlock
 from gnnpipe.loading.adapter import Key
 from gnnpipe.loading.links.lookup import Lookup
-from gnnpipe.loading.links.schema import Links
+from gnnpipe.loading.links.schema import Links, ends_of
 from gnnpipe.loading.sampled import Inputs, Source
 
 _WAY_OUT = "make it leave out the edge ids in `exclude`, or train on pairs that are not edges of its graph"
@@ -43,14 +44,28 @@ def _overlap(many: Tensor, few: Tensor) -> bool:
     return bool(torch.isin(many[marks.index_select(0, many & (size - 1))], few).any())
 
 
-def check_edge_ids(block: Block, edges: Lookup) -> None:
-    """A sampler that numbers the edges otherwise excludes the wrong ones. That shows between the seeds."""
-    # Ids past the graph's, as in PinSAGE's blocks, stand for no edge.
-    places = ((block.indices < block.num_dst) & (block.edge_ids < edges.schema.edges.total)).nonzero().view(-1)
-    rows = torch.searchsorted(block.indptr, places, right=True) - 1
-    found = edges.between(Links(block.src_nodes[block.indices[places]], block.dst_nodes[rows]))
-    if len(found.rows[found.numbers == block.edge_ids[places[found.rows]]].unique()) < len(places):
+def check_edge_ids(layer: Block | HeteroBlock, edges: Lookup, relations: Collection[Key], source: Source) -> None:
+    """A sampler on another graph excludes the wrong edges, or has more. That shows between the seeds."""
+    schema, listed = edges.schema, []
+    parts: list[tuple[Any, Block, int]]  # a relation as the layer names it, its block, and the seeds among its sources
+    if isinstance(layer, HeteroBlock):
+        parts = [(key, block, layer.num_dst[key[0]]) for key, block in layer.relations.items()]
+    else:
+        parts = [(None, layer, layer.num_dst)]
+    for shown, block, num_seeds in parts:
+        key = shown[::-1] if shown and source.options.get("edge_dir") == "out" else shown
+        if key in relations:
+            # The id just past the graph's, as in PinSAGE's blocks, stands for no edge.
+            places = ((block.indices < num_seeds) & (block.edge_ids != schema.edges.count[key])).nonzero().view(-1)
+            rows = torch.searchsorted(block.indptr, places, right=True) - 1
+            own = torch.stack([block.src_nodes[block.indices[places]], block.dst_nodes[rows], block.edge_ids[places]])
+            firsts = [*(schema.nodes.first[kind] for kind in ends_of(shown)), schema.edges.first[key]]
+            listed.append(own + own.new_tensor(firsts)[:, None])
+    table = torch.cat([schema.edges.ptr.new_empty(3, 0), *listed], 1)
+    src, dst, numbers = table[:, table[0] != table[1]]  # a sampler may add loops
+    found = edges.between(Links(src, dst))
+    if len(found.rows[found.numbers == numbers[found.rows]].unique()) < len(numbers):
         raise ValueError(
             "the sampler's edge ids are not those of the loader's graph, so its blocks would show the targets; "
-            "give both the same graph: `g.adj` numbers its edges otherwise than `g`"
+            "give both the same graph: after a split, the one that it returns; and `g` to both, not `g.adj` to one"
         )

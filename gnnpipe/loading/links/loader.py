@@ -29,7 +29,7 @@ from gnnpipe.tensors.times import coarsest, widen
 
 Pairs = TypeVar("Pairs", covariant=True)
 
-_FIXED_AT_ONCE = 2**18  # negatives
+_FIXED_AT_ONCE, _MAX_FIXED = 2**18, 2**22  # negatives: drawn in one call, and kept between passes
 
 
 class LinkLoader(SourceLoader[Any], Generic[Pairs]):
@@ -160,9 +160,10 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
 
     def begin_pass(self) -> None:
         self._read_arguments()
-        # Negatives that depend on neither times nor weights are drawn once.
+        # Negatives that depend on nothing that can change are drawn once. A store is asked for a batch at a time.
         is_settled = self.fixed_negatives and self.seed_time is None and self.negative_prob is None
-        if is_settled and self.num_drawn and self.num_items and (self._fixed is None or self._fixed[0] != self.seed):
+        is_kept = is_settled and self.source.graph.is_local and 0 < self.num_items * self.num_drawn <= _MAX_FIXED
+        if is_kept and (self._fixed is None or self._fixed[0] != self.seed):
             pieces = torch.arange(self.num_items, device=self.home).split(max(_FIXED_AT_ONCE // self.num_drawn, 1))
             drawn = [torch.stack(self._draw(self._targets.links.take(index), index, None)[0][:2]) for index in pieces]
             self._fixed = self.seed, torch.cat(drawn, 1).view(2, self.num_items, -1)
@@ -260,6 +261,6 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
         hidden = edges.split(edges.ordered(self._rules.hidden(targets, found)))
         hidden = {key: ids for key, ids in hidden.items() if ids.shape[0] or source.graph.collective}
         inputs = load_without(hidden, source, seeds, generator, **timing)
-        if source.sampler is not None and source.graph.is_local and targets.relation is None:
-            check_edge_ids(inputs.blocks[-1], self._rules.edges)
+        if source.sampler is not None and source.graph.is_local:
+            check_edge_ids(inputs.blocks[-1], self._rules.edges, self._targets.with_mirrors, source)
         return inputs

@@ -181,7 +181,9 @@ class Along(Lookup):
         return found.where(~is_target)
 
     def of_targets(self) -> Found:
-        return self._lookup.between(self._targets) if self._found is None else self._found
+        if self._found is None:
+            self._found = self._lookup.between(self._targets)
+        return self._found
 
 
 class InStep(Lookup):

@@ -22,15 +22,16 @@ class Links(NamedTuple):
     dst: Tensor
     relation: Tensor | None = None  # a place among the graph's relations; None without types
     time: Tensor | None = None
+    recurs: Tensor | None = None  # bool: whether the target, or a negative's target, repeats an earlier edge
 
     def take(self, rows: Tensor) -> "Links":
-        relation, time = (None if part is None else part.index_select(0, rows) for part in self[2:])
-        return Links(self.src.index_select(0, rows), self.dst.index_select(0, rows), relation, time)
+        rest = (None if part is None else part.index_select(0, rows) for part in self[2:])
+        return Links(self.src.index_select(0, rows), self.dst.index_select(0, rows), *rest)
 
     def joined(self, other: "Links") -> "Links":
         both = zip(self[2:], other[2:], strict=True)
-        relation, time = (None if a is None or b is None else torch.cat([a, b]) for a, b in both)
-        return Links(torch.cat([self.src, other.src]), torch.cat([self.dst, other.dst]), relation, time)
+        rest = (None if a is None or b is None else torch.cat([a, b]) for a, b in both)
+        return Links(torch.cat([self.src, other.src]), torch.cat([self.dst, other.dst]), *rest)
 
 
 class Runs:

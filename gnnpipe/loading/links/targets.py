@@ -20,7 +20,7 @@ class Targets:
         given = read_pairs(schema.graph, pairs, "pairs")
         self.schema, self.links = schema, schema.links(given)
         self.runs = Runs({key: own.shape[1] for key, own in given.items()}, schema.device)
-        self.lookup = graph_lookup(schema, given)
+        self.lookup, self.with_mirrors = graph_lookup(schema, given), set(schema.with_mirrors(given))
         self.groups = {  # for each two node types that have pairs, a mask over the graph's relations
             ends: schema.mirrors.new_tensor([ends_of(key) == ends for key in schema.places])
             for ends in dict.fromkeys(map(ends_of, given))

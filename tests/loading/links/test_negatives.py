@@ -132,3 +132,20 @@ def test_draws_are_independent_between_copies_of_a_pair_ends_and_places():
     for digits in (drawn // 1000, drawn % 4):
         for pairs in (digits[:, :, 0], digits[0].T, digits[1, :, 1].view(-1, 2).T):
             assert fits(listed(pairs), cells)
+
+
+@pytest.mark.parametrize("corrupt", ["dst", "both"])
+def test_fixed_negatives_are_the_same_whether_they_are_kept_or_not(monkeypatch, corrupt):
+    graph, pairs = shop(), {BUYS: [[0, 1, 4], [0, 1, 2]], VIEWS: [[3], [1]]}
+    options = {"negatives": 3, "fixed_negatives": True, "corrupt": corrupt, "batch_size": 3, "shuffle": True, "seed": 1}
+
+    def drawn(source):
+        loader = LinkLoader(source, pairs, [0], **options)
+        return [ends(mb, key) for _ in range(2) for mb in loader for key in pairs], loader._fixed is not None
+
+    monkeypatch.setattr("gnnpipe.loading.links.loader._FIXED_AT_ONCE", 7)
+    expected, is_kept = drawn(graph)
+    assert is_kept
+    assert drawn(Served(graph)) == (expected, False)
+    monkeypatch.setattr("gnnpipe.loading.links.loader._MAX_FIXED", 11)
+    assert drawn(graph) == (expected, False)

@@ -1,6 +1,7 @@
 """Non-interference: what must stay hidden is changed, and nothing that a model is shown changes with it."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe import Graph, HeteroGraph, LinkLoader, NodeLoader, split_edges
+from gnnpipe.sampling import labor_blocks, pinsage_blocks, subgraph_blocks
 from gnnpipe.transforms import add_reverse_edges, add_self_loops, merge_parallel_edges
 from tests.loading.links.common import BOUGHT, BUYS, FOLLOWED, FOLLOWS, VIEWED, VIEWS, Served, ends, listed, shop, shown
 
@@ -238,3 +240,57 @@ def test_with_ties_a_negative_has_no_edge_at_its_time_either_way():
     options = {"edge_time": [5, 5, 4], "seed_time": [5], "negatives": 60}
     assert {*ends(*LinkLoader(graph, [[0], [1]], [-1], **options))[1]} == {(0, 2), (0, 3), (0, 4)}
     assert {*ends(*LinkLoader(graph, [[0], [1]], [-1], ties=True, **options))[1]} == {(0, 3), (0, 4)}
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+@pytest.mark.parametrize("kind", ["directed", "undirected", "one type", "added reverses"])
+def test_its_past_does_not_mark_a_link_that_recurs(kind, is_stored):
+    build, relation = KINDS[kind]
+    rows = [(0, 1, 1), (0, 2, 1), (0, 1, 3), (0, 3, 3), (0, 4, 5)]
+    graph, table = (Served if is_stored else lambda same: same)(build(rows)), columns(rows)
+    options = {"edge_time": "t", "seed_time": keyed(table[2], relation), "known": keyed([[0], [5]], relation)}
+    (mb,) = LinkLoader(graph, keyed(table[:2], relation), [-1], negatives=150, seed=0, **options)
+    drawn = [{v for _, v in ends(mb, relation)[1][150 * i : 150 * (i + 1)]} - {0} for i in range(5)]
+    assert drawn[2:] == [{2, 4, 6, 7, 8}, {4, 6, 7, 8}, {6, 7, 8}]
+
+
+SAMPLERS = {
+    "labor": partial(labor_blocks, fanouts=[99, 99]),
+    "subgraph": partial(subgraph_blocks, num_layers=2, hops=1),
+    "pinsage": partial(pinsage_blocks, fanouts=[-1], num_walks=500),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+@pytest.mark.parametrize("kind", ["undirected", "both reverses"])
+@pytest.mark.parametrize("is_timed", [False, True])
+def test_other_samplers_show_neither_a_target_nor_the_future(name, kind, is_timed):
+    build, relation = KINDS[kind]
+    rows = [(0, 2, 1), (2, 1, 0), (3, 0, 2), (1, 4, 2), (4, 3, 1)]
+    extra = [(0, 1, 3), (1, 0, 4), *([(5, 0, 3), (2, 4, 5)] if is_timed else [])]
+    times = {"edge_time": "t", "seed_time": 3} if is_timed else {}
+    path = {"metapath": [FOLLOWS]} if relation and name == "pinsage" else {}
+
+    def batch(rows):
+        sampler = partial(SAMPLERS[name], graph := build(rows), **path)
+        (mb,) = LinkLoader(graph, keyed([[0], [1]], relation), sampler, negatives=0, seed=0, **times)
+        blocks = [own for layer in mb.blocks for own in (layer.relations.values() if relation else [layer])]
+        return plainly([[own.src_nodes, own.edge_index] for own in blocks])
+
+    assert batch(extra[:1] + rows + extra[1:]) == batch(rows)
+
+
+@every_kind
+@pytest.mark.parametrize("edge_dir", ["in", "out"])
+def test_a_sampler_on_the_graph_from_before_the_split_is_refused(kind, edge_dir):
+    build, relation = KINDS[kind]
+    rows = [(u, u + 1, 0, False) for u in range(8)]
+    whole, rest = build(rows), build(rows[:5])
+
+    def epoch(sampled):
+        sampler, pairs = partial(gnnpipe.sample_blocks, sampled, fanouts=[-1]), keyed(columns(rows)[:2], relation)
+        return list(LinkLoader(rest, pairs, sampler, edge_dir=edge_dir, batch_size=1, negatives=2))
+
+    assert len(epoch(rest)) == 8
+    with pytest.raises(ValueError, match="edge ids are not those of the loader's graph"):
+        epoch(whole)
