@@ -16,6 +16,7 @@ import gnnpipe
 from benchmarks import graphs
 from benchmarks.folders import ROOT
 from gnnpipe.sampling import labor_blocks, random_walks
+from gnnpipe.sparse import silence_beta_warning
 
 CPU = torch.device("cpu")
 FANOUTS, SEEDS, WIDTH, CLASSES = [15, 10, 5], 1024, 100, 47
@@ -46,6 +47,7 @@ def load(name: str, device: torch.device) -> gnnpipe.Graph:
     indptr, indices = (each.to(device) for each in graphs.load(name))
     ones = torch.ones(1, device=device).expand(len(indices))  # which stands for no weights
     size = [len(indptr) - 1] * 2
+    silence_beta_warning()
     return gnnpipe.Graph(torch.sparse_csr_tensor(indptr, indices, ones, size, device=device, check_invariants=False))
 
 
