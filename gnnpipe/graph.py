@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency, as_adjacency, check_square
+from gnnpipe.casting import Castable
 from gnnpipe.columns import Column, ColumnLike, as_column
 from gnnpipe.fields import Fields, FieldsAttribute, as_mapping
 from gnnpipe.growth import grown_data, grown_topology, grown_weight
@@ -147,7 +148,7 @@ class Graph(Adjacency):
         return [f"num_nodes={self.num_nodes}", f"num_edges={self.num_edges}", *data]
 
 
-class Subgraph(Graph):
+class Subgraph(Graph, Castable):
     """A `Graph` in local ids, with its share of the weights and data of the graph that it came from."""
 
     node_ids: Tensor  # [num_nodes] int64: each node's id in that graph

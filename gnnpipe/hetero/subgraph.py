@@ -2,11 +2,12 @@
 
 from torch import Tensor
 
+from gnnpipe.casting import Castable
 from gnnpipe.hetero.graph import HeteroGraph
 from gnnpipe.hetero.names import Relation
 
 
-class HeteroSubgraph(HeteroGraph):
+class HeteroSubgraph(HeteroGraph, Castable):
     """A `HeteroGraph` in local ids, with its share of the weights and data of the graph that it came from."""
 
     node_ids: dict[str, Tensor]  # [num_nodes] int64 for every type: each node's id in that graph
