@@ -111,7 +111,10 @@ class Block(Adjacency, Castable):
 
     @property
     def degrees(self) -> Tensor | None:
-        """[num_dst] int64: how many edges each destination had to draw from. None unless all were equally likely."""
+        """[num_dst] int64: how many edges each destination had to draw from.
+
+        None unless all were equally likely, so under `prob` or `recent`.
+        """
         return None if self._degrees is None else self._degrees[: self.num_dst].to(torch.int64, copy=True)
 
     @degrees.setter
@@ -153,7 +156,7 @@ class Block(Adjacency, Castable):
 
     @property
     def edata(self) -> dict[str, Column]:
-        """The graph's edge data for this block's edges."""
+        """The graph's edge data for this block's edges, gathered on first use."""
         if not self._ungathered:
             return self._edata
         return self._gather() if torch.compiler.is_compiling() else self._gathered

@@ -101,6 +101,7 @@ class HeteroGraph(Record):
         """The graph of a pair `(src, dst)` of id lists, or a [2, num_edges] tensor, per relation.
 
         A type that `num_nodes` lacks is counted by the length of its `ndata`, or else by its largest id.
+        `ndata` is by type, and `weight` and `edata` are by relation.
         """
         pairs = {key: _as_pair(pair, f"edges[{key}]") for key, pair in _as_relations(edges, "edges").items()}
         counts = _count_all(pairs, _as_counts(num_nodes), ndata, {})

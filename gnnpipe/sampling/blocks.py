@@ -98,7 +98,7 @@ def sample_blocks(
         seeds: node ids or a boolean mask. A repeated seed keeps a row for each copy, so outputs line up with labels.
         fanouts: neighbours per node for each model layer, so the last applies to the seeds.
             -1 takes every edge and 0 takes none.
-        replace: draw exactly the fanout, at most 2**20, with replacement. A node with no edges still gets none.
+        replace: draw exactly the fanout, at most 2^20, with replacement. A node with no edges still gets none.
         prob: a finite weight per edge id, not negative. An edge of weight zero is never drawn.
         exclude: edge ids, or a mask over them. They are removed before the draw, so a row still gets its full fanout.
         edge_dir: "out" samples the reversed graph, under the same edge ids.
@@ -114,7 +114,7 @@ def sample_blocks(
     On a `HeteroGraph`, whatever is given per node or seed is a dict by node type, and whatever is given per edge
     is a dict by relation. A fanout applies to each relation, and may be a dict too.
 
-    The result is a list of `Block`, with times of `TemporalBlock`, and on a `HeteroGraph` of `HeteroBlock`.
+    Each layer is a `Block`. With times it is a `TemporalBlock`, and on a `HeteroGraph` a `HeteroBlock`.
 
     >>> from gnnpipe import Graph
     >>> path = Graph.from_edges([0, 1, 2], [1, 2, 3])
