@@ -129,3 +129,18 @@ def test_blocks_that_cannot_be_scaled():
             debias(refused)
     with pytest.raises(ValueError, match="node 1 of graph has 0 self loops"):
         debias(block, g)
+
+
+@given(edge_lists(), st.booleans())
+def test_a_graph_is_normalised_as_in_a_batch(device, edges, in_order):
+    num_nodes, src, dst = edges
+    g = Graph.from_edges(src, dst, num_nodes, edata={"id": torch.arange(len(src)) + 1})
+    g = (Graph(g.adj) if in_order else g).to(device)
+    alone, member = gcn_norm(g), gcn_norm(gnnpipe.batch([g]))[0]
+    torch.testing.assert_close(*((n.edge_index, n.weight, n.adj.values(), dict(n.edata)) for n in (alone, member)))
+    assert alone.adj.col_indices().tolist() == member.adj.col_indices().tolist()
+
+
+def test_a_hub_does_not_overflow_half_precision():
+    g = Graph.from_edges(torch.arange(1, 70_001), torch.zeros(70_000).long(), weight=torch.ones(70_000).half())
+    assert debias(sample_blocks(g, [0], [1])[0]).weight.tolist() == [70_000]

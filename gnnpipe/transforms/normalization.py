@@ -1,6 +1,7 @@
 """Edge weights for a GCN, on a whole graph and on a sample of it."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -9,10 +10,11 @@ from gnnpipe.block import Block
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import Bipartite, HeteroGraph, Relation
 from gnnpipe.kernels.rows.pairs import edges_between
+from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.tensors.inputs import check_device, check_range
-from gnnpipe.topology import Topology
+from gnnpipe.topology import Topology, index_dtype
 from gnnpipe.transforms.edges import add_self_loops
-from gnnpipe.transforms.rebuilding import AnyGraph, EdgeList, Edges, map_edges, parts_of, taken
+from gnnpipe.transforms.rebuilding import AnyGraph, EdgeList, Edges, extended, map_edges, parts_of, taken
 
 
 def gcn_norm(graph: AnyGraph, *, self_loops: bool = True) -> AnyGraph:
@@ -26,13 +28,38 @@ def gcn_norm(graph: AnyGraph, *, self_loops: bool = True) -> AnyGraph:
     ([[1, 2, 3, 0, 1, 2, 3], [0, 0, 0, 0, 1, 2, 3]], [0.5, 0.5, 0.5, 0.25, 1.0, 1.0, 1.0])
     """
     parts_of(graph)
+    if self_loops and type(graph) is Graph and (looped := _normalized_with_loops(graph)) is not None:
+        return cast(AnyGraph, looped)
     result = add_self_loops(graph) if self_loops else graph
     if self_loops and any(_loops_repeat(edges) for edges, is_square in _relations(result) if is_square):
         result = map_edges(result, _with_last_loops)
     result = copy.copy(result)
     for edges, is_square in _relations(result):
-        edges.edge_weight = _normalized(edges, is_square)
+        edges.edge_weight = _normalized(edges, edges.topology.rows(), is_square)
     return result
+
+
+def _normalized_with_loops(graph: Graph) -> Graph | None:
+    """Slips the missing loops into the sorted rows, which saves a sort. None if a node has several."""
+    old, dtype = graph.topology, index_dtype(graph.num_edges + graph.num_nodes)
+    rows = old.rows()
+    # Each row is three runs: the sources below its node, its loops, and the sources above.
+    run = old.indices.to(torch.int64, copy=True).sub_(rows).sign_().add_(rows, alpha=3).add_(1)
+    sizes = run.bincount(minlength=3 * old.num_dst)
+    lacks_loop = 1 - sizes[1::3]
+    nodes = lacks_loop.nonzero().view(-1)
+    if int(lacks_loop.sum()) != len(nodes):
+        return None
+    gaps, ids = 3 * nodes + 1, torch.arange(old.num_edges + len(nodes), dtype=dtype, device=graph.device)
+    shifts = torch.zeros_like(sizes).index_fill_(0, gaps, 1).cumsum_(0).index_select(0, run)
+    places = torch.cat([shifts, sizes.cumsum_(0).index_select(0, gaps).sub_(old.num_edges)]).add_(ids)
+    if old.edge_ids is not None:
+        ids[: old.num_edges] = old.edge_ids
+    columns = torch.cat([old.indices.to(dtype), nodes.to(dtype)])
+    indices, edge_ids = (torch.empty_like(each).scatter_(0, places, each) for each in (columns, ids))
+    topology = Topology(pointers(lacks_loop).add_(old.indptr).to(dtype), indices, edge_ids, old.num_src)
+    edata = {key: extended(data, None, len(nodes), key) for key, data in graph.edata.items()}
+    return Graph.from_topology(topology, _normalized(graph, rows, True, nodes), graph.ndata, edata, graph.gdata)
 
 
 def _relations(graph: Graph | HeteroGraph) -> list[tuple[Edges, bool]]:
@@ -57,17 +84,21 @@ def _with_last_loops(edges: Edges, relation: Relation | None) -> EdgeList | None
     return taken(edges, src[kept], dst[kept], kept)
 
 
-def _normalized(edges: Edges, is_square: bool) -> Tensor:
+def _normalized(edges: Edges, dst: Tensor, is_square: bool, loops: Tensor | None = None) -> Tensor:
+    """The weights, and then those of a new loop at each of `loops`. `dst` is by position."""
     topology, given = edges.topology, edges.edge_weight
     dtype = given.dtype if given is not None and given.is_floating_point() else torch.get_default_dtype()
     wide = torch.promote_types(dtype, torch.float32)
     weight = None if given is None else topology.by_position(given).to(wide)
-    src, dst = topology.indices, topology.rows()
+    src = topology.indices
     degree = topology.indptr.diff().to(wide) if weight is None else _totals(dst, weight, topology.num_dst, wide)
+    if loops is not None:
+        degree = degree.scatter_add(0, loops, degree.new_ones(len(loops)))
     dst_scale = _inverse_root(degree)
     src_scale = dst_scale if is_square else _inverse_root(_totals(src, weight, topology.num_src, wide))
     scale = src_scale.index_select(0, src) * dst_scale.index_select(0, dst)
-    return topology.by_id(scale if weight is None else scale * weight).to(dtype)
+    scale = topology.by_id(scale if weight is None else scale * weight)
+    return (scale if loops is None else torch.cat([scale, dst_scale.index_select(0, loops).square()])).to(dtype)
 
 
 def _totals(nodes: Tensor, weight: Tensor | None, count: int, dtype: torch.dtype) -> Tensor:
@@ -91,7 +122,7 @@ def debias(block: Block, graph: Graph | Bipartite | None = None) -> Block:
 
     Each weight is multiplied by `block.degrees` over the number of edges drawn, so whole rows stay as they are.
     Pass the `graph` that was sampled if each of its nodes has one self loop, as after `gcn_norm`: every row then holds
-    its loop at its own weight, drawn or not.
+    its loop at its own weight, drawn or not. Weights in half precision become float32.
 
     >>> from gnnpipe import aggregate, sample_blocks
     >>> block = sample_blocks(Graph.from_edges([1, 2, 3, 4], [0, 0, 0, 0]), [0], [2])[0]
@@ -110,7 +141,7 @@ def debias(block: Block, graph: Graph | Bipartite | None = None) -> Block:
         )
     topology, given = block.topology, block.edge_weight
     dtype = given.dtype if given is not None and given.is_floating_point() else torch.get_default_dtype()
-    rows = topology.rows()
+    dtype, rows = torch.promote_types(dtype, torch.float32), topology.rows()  # a hub's scale overflows half precision
     scale = (degrees.double() / topology.indptr.diff().clamp_min(1)).to(dtype).index_select(0, rows)
     weight, edge_ids = scale if given is None else scale * given, block.edge_ids
     if graph is None:
