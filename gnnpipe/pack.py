@@ -1,7 +1,8 @@
 """What every kind of batch is: graphs side by side, which can be gathered and taken apart."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast, overload
 
 import torch
 from torch import Tensor
@@ -64,6 +65,10 @@ class Pack(Castable, Generic[One]):
         return self._sizes.shape[1]
 
     def __iter__(self) -> Iterator[One]:
+        # Lightning's `self.log` has no other hook: it iterates, and takes the first tensor's length as the batch size.
+        if sys._getframe(1).f_code.co_name == "_extract_batch_size":
+            yield cast(One, self._sizes[0])
+            return
         for start in range(0, self.num_graphs, _GRAPHS_PER_STEP):
             yield from self[start : start + _GRAPHS_PER_STEP].unbatch()
 
@@ -116,36 +121,32 @@ class Pack(Castable, Generic[One]):
 
     def _gather(self, ids: Tensor | None, counts: list[int]) -> Iterable[tuple[Parts, Tensor]]:
         """The parts and sizes of batches of `counts` graphs, whose ids lie end to end. None is all, in order."""
-        whole, ends = self._parts(), self._ends
+        whole, (table, relations) = self._parts(), self._index
         chosen = torch.arange(self.num_graphs, device=self.device) if ids is None else ids
-        sizes, totals, rows, structure = compiled(take_parts)(*self._index, chosen, counts)
-
-        def cut(column: Tensor, rows: Tensor, counts: list[int]) -> Sequence[Tensor]:
-            taken = column if ids is None else take_rows(column, rows)
-            return (taken,) if len(counts) == 1 else split_rows(taken, counts)
-
-        def cut_all(data: Mapping[str, Tensor], rows: Tensor, counts: list[int]) -> list[dict[str, Tensor]]:
-            pieces = zip(*[cut(column, rows, counts) for column in data.values()], strict=True)
-            return [dict(zip(data, piece, strict=True)) for piece in pieces] or [{}] * len(counts)
-
-        ndata = [cut_all(data, rows[t], totals[t]) for t, data in enumerate(whole.ndata)]
-        topologies, weights, edata, nothing = [], [], [], [None] * len(counts)
-        for k, (indptr, indices, edge_ids), weight, data, (src, _) in zip(
-            range(len(ndata), len(rows)), structure, whole.weights, whole.edata, ends, strict=True
-        ):
-            topologies.append(map(Topology, indptr, indices, edge_ids or nothing, totals[src]))
-            weights.append(nothing if weight is None else cut(weight, rows[k], totals[k]))
-            edata.append(cut_all(data, rows[k], totals[k]))
-        by_batch = [zip(*each, strict=True) for each in (ndata, topologies, weights, edata)]
-        gdata = cut_all(whole.gdata, chosen, counts)
-        return zip(map(Parts, *by_batch, gdata, zip(*totals[: len(ndata)], strict=True)), sizes, strict=True)
+        sizes, totals, rows, structure = compiled(take_parts)(table, relations, chosen, counts)
+        types, nothing = len(whole.ndata), [None] * len(counts)
+        topologies = [
+            map(Topology, indptrs, indices, edge_ids or nothing, totals[relation[3]])
+            for (indptrs, indices, edge_ids), relation in zip(structure, relations, strict=True)
+        ]
+        ndata, weights, edata, gdata = whole.ndata, whole.weights, whole.edata, whole.gdata
+        if ids is not None:
+            ndata, edata, gdata = [*map(_taken, ndata, rows)], [*map(_taken, edata, rows[types:])], _taken(gdata, ids)
+            weights = [None if each is None else take_rows(each, rows[k]) for k, each in enumerate(weights, types)]
+        num_nodes = zip(*totals[:types], strict=True)
+        if len(counts) == 1:
+            return [(Parts(ndata, [*map(next, topologies)], weights, edata, gdata, *num_nodes), sizes[0])]
+        cut = [nothing if each is None else split_rows(each, totals[k]) for k, each in enumerate(weights, types)]
+        fields = map(_split, ndata, totals), topologies, cut, map(_split, edata, totals[types:])
+        by_batch = [zip(*each, strict=True) for each in fields]
+        return zip(map(Parts, *by_batch, _split(gdata, counts), num_nodes), sizes, strict=True)
 
     @derived
     def _index(self) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor | None, int, int]]]:
         """The structure, as `take_parts` reads it."""
         topologies = zip(self._parts().topologies, self._ends, strict=True)
         relations = [(whole.indptr.diff(), whole.indices, whole.edge_ids, *ends) for whole, ends in topologies]
-        return torch.cat([self._sizes, self._sizes.cumsum(1) - self._sizes]), relations
+        return torch.cat([self._sizes, self._sizes.cumsum(1)]), relations
 
     def _position(self, index: object) -> int:
         number, kind = index.item() if hasattr(index, "item") else index, type(self).__name__
@@ -176,6 +177,15 @@ class Pack(Castable, Generic[One]):
 def sizes_of(ptrs: Iterable[Tensor]) -> Tensor:
     """A pack's `_sizes`, from each type's `node_ptr` and each relation's `edge_ptr`."""
     return torch.stack(list(ptrs)).diff().long()
+
+
+def _taken(data: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:
+    return {key: take_rows(column, rows) for key, column in data.items()}
+
+
+def _split(data: Mapping[str, Tensor], counts: list[int]) -> list[dict[str, Tensor]]:
+    pieces = zip(*[split_rows(column, counts) for column in data.values()], strict=True)
+    return [dict(zip(data, piece, strict=True)) for piece in pieces] or [{}] * len(counts)
 
 
 def _owned(data: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -137,13 +137,14 @@ def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str
     """
     items = _as_list(graphs)
     kinds = set(map(type, items))
-    has_packs = any(issubclass(kind, Pack) for kind in kinds)
-    if any(issubclass(kind, HeteroGraph) for kind in kinds):
+    trusted, has_packs = kinds == {Graph}, False
+    if not trusted:
+        trusted, has_packs = all(issubclass(kind, Graph) for kind in kinds), any(issubclass(k, Pack) for k in kinds)
+    if not trusted and any(issubclass(kind, HeteroGraph) for kind in kinds):
         schema = _schema_of(items)
         ndata = {key: [graph._ndata.get(key) for graph in items] for key in schema.types}
         relations = {key: [graph._relations.get(key) for graph in items] for key in schema.relations}
         return HeteroBatch.from_parts(schema, *join_graphs(items, ndata, relations, ragged, has_packs))
-    trusted = all(issubclass(kind, Graph) for kind in kinds)
     if not trusted:
         items = [_as_graph(item, f"graphs[{i}]") for i, item in enumerate(items)]
     plain = {None: [graph.ndata for graph in items]}, {(None, None, None): items}
@@ -161,10 +162,20 @@ def _schema_of(graphs: Sequence[Any]) -> Schema:
         types.update(graph._num_nodes)
         relations.update(graph._relations)
         reverse_of.update(graph._reverse_of or ())
+    for pair in reverse_of.items():
+        for i, graph in enumerate(graphs):
+            back, forth = (getattr(graph._relations.get(key), "num_edges", 0) for key in pair)
+            if back != forth and pair[0] not in graph.reverse_of:
+                raise ValueError(
+                    f"{pair[0]} is the reverse of {pair[1]} in other graphs, but not in graphs[{i}]; "
+                    "call add_reverse_edges on all of them, or on the batch"
+                )
     return Schema(types, relations, reverse_of or None)
 
 
 def _as_list(graphs: Any) -> list[Any]:
+    if type(graphs) is list and graphs:
+        return graphs
     if isinstance(graphs, Pack):
         return [graphs]
     is_list = isinstance(graphs, Iterable) or hasattr(graphs, "__len__")

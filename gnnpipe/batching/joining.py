@@ -1,8 +1,9 @@
 """Joins the structure and the data of many graphs, with a fixed number of tensor operations."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from itertools import accumulate, chain
+from operator import attrgetter, countOf
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,12 @@ from gnnpipe.kernels.rows.packing import degrees_of, first_broken_part, join_deg
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, ramps, row_slices
 from gnnpipe.pack import Pack, Parts
 from gnnpipe.tensors.inputs import concatenate
+from gnnpipe.tensors.mapping import Array
 from gnnpipe.topology import Topology
 
 # Graphs with at most this many nodes and edges, on average, keep a copy of their structure that is quick to join.
 _SMALL = 2048
+_DTYPE = attrgetter("dtype")
 
 
 def join_graphs(
@@ -35,25 +38,26 @@ def join_graphs(
     """The parts and sizes of the pack. The one type of plain graphs is None. Unless `trusted`, edges are checked."""
     device, number = graphs[0].device, {key: t for t, key in enumerate(ndata)}
     counts = [[0 if data is None else data.rows or 0 for data in each] for each in ndata.values()]
-    ends = [(number[src], number[dst]) for src, _, dst in relations]
     topologies = [
-        [_no_edges(counts[dst][i], device) if edges is None else edges.topology for i, edges in enumerate(each)]
-        for each, (_, dst) in zip(relations.values(), ends, strict=True)
+        [_no_edges(ndata[dst][i], device) if edges is None else edges.topology for i, edges in enumerate(each)]
+        for (_, _, dst), each in relations.items()
     ]
     counts += [[part.num_edges for part in each] for each in topologies]
-    sizes, totals = torch.from_numpy(np.array(counts, np.int64)).to(device), list(map(sum, counts))
+    table = np.fromiter(chain(*counts), np.int64, len(counts) * len(graphs)).reshape(len(counts), -1)
+    sizes, ends = torch.from_numpy(table).to(device), table.cumsum(1)
+    starts, totals, on_cpu = ends - table, ends[:, -1].tolist(), sizes.is_cpu
     joined, weights, edata = [], [], []
-    for k, (key, each), parts, (src, dst) in zip(
-        range(len(ndata), len(counts)), relations.items(), topologies, ends, strict=True
-    ):
-        is_small = trusted and device.type == "cpu" and totals[dst] + totals[k] <= _SMALL * len(graphs)
-        if not trusted:
-            _check_entries(parts, sizes)
-        arrays = _from_bytes(parts, totals[dst], totals[k]) if is_small else _concatenated(parts)
-        whole = Topology(*compiled(join_degrees)(*arrays, sizes[src], sizes[k]), totals[src])
-        joined.append(whole if trusted else whole.validated("graphs").moved(Tensor.long))
+    for k, ((key, each), parts) in enumerate(zip(relations.items(), topologies, strict=True), len(ndata)):
+        src, dst = number[key[0]], number[key[2]]
+        if trusted and on_cpu and totals[dst] + totals[k] <= _SMALL * len(graphs) and totals[src] < 2**31:
+            joined.append(Topology(*_from_bytes(parts, totals[dst], starts[src], starts[k], table[k]), totals[src]))
+        else:
+            if not trusted:
+                _check_entries(parts, sizes)
+            whole = Topology(*compiled(join_degrees)(*_concatenated(parts), sizes[src], sizes[k]), totals[src])
+            joined.append(whole if trusted else whole.validated("graphs").moved(Tensor.long))
         given = [None if edges is None else edges.edge_weight for edges in each]
-        weights.append(None if all(weight is None for weight in given) else join_weights(given, pointers(sizes[k])))
+        weights.append(None if {*map(type, given)} == {NoneType} else join_weights(given, pointers(sizes[k])))
         name = "edata" if key[1] is None else f"relations[{key}].edata"
         edata.append(join_fields([None if edges is None else edges.edata for edges in each], name))
     nodes = [join_fields(each, "ndata" if key is None else f"ndata[{key!r}]") for key, each in ndata.items()]
@@ -65,9 +69,9 @@ def join_graphs(
     return Parts(nodes, joined, weights, edata, gdata, totals[: len(nodes)]), sizes
 
 
-def _no_edges(num_dst: int, device: torch.device) -> Topology:
+def _no_edges(destinations: Fields | None, device: torch.device) -> Topology:
     """Its number of sources is never read."""
-    indptr = torch.zeros(num_dst + 1, dtype=torch.int32, device=device)
+    indptr = torch.zeros(getattr(destinations, "rows", 0) + 1, dtype=torch.int32, device=device)
     return Topology(indptr, indptr[:0], None, 0)
 
 
@@ -108,34 +112,38 @@ def _concatenated(parts: Sequence[Topology]) -> tuple[Tensor, Tensor, Tensor | N
     return degrees, indices, in_order.index_copy_(0, _edges_of_given([p.edge_ids for p in parts], edge_ptr), joined)
 
 
-def _from_bytes(parts: Sequence[Topology], num_dst: int, num_edges: int) -> tuple[Tensor, Tensor, Tensor | None]:
-    """`_concatenated` on the CPU. Python joins a piece of bytes ten times as fast as torch joins a tensor."""
+def _from_bytes(
+    parts: Sequence[Topology], num_dst: int, first_src: Array, first_edge: Array, num_edges: Array
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """`join_degrees` for small parts on the CPU, where the cost is per piece and per call.
+
+    Python joins a piece of bytes ten times as fast as torch joins a tensor, and NumPy's calls cost a third of torch's.
+    """
     kept = [part.as_bytes for part in parts]
-    if None in kept:
-        arrays = _concatenated(parts)
-        _keep_bytes(parts, *arrays)
-        return arrays
-    pieces = list(zip(*kept, strict=True))
-    has_ids = any(pieces[2])
-    if has_ids and not all(pieces[2]):
-        counting = np.arange(max(map(len, pieces[1])) // 4, dtype=np.int32).tobytes()
-        pieces[2] = tuple(ids or counting[: len(indices)] for _, indices, ids in zip(*pieces, strict=True))
-    joined = torch.from_numpy(np.frombuffer(bytearray().join(chain(*pieces)), np.int32))
-    degrees, indices, edge_ids = joined.split_with_sizes([num_dst, num_edges, num_edges * has_ids])
-    return degrees, indices, edge_ids if has_ids else None
+    rows, columns, ids = zip(*(kept if all(kept) else _keep_bytes(parts)), strict=True)
+    has_ids = any(ids)
+    if has_ids and not all(ids):
+        counting = np.arange(num_edges.max(), dtype=np.int32).tobytes()
+        ids = tuple([own or counting[: len(indices)] for indices, own in zip(columns, ids, strict=True)])
+    joined = np.frombuffer(b"".join((bytes(4), *rows, *columns, *ids)), np.int32)
+    indices, per_edge = first_src.repeat(num_edges), joined[num_dst + 1 :]
+    indices += per_edge[: len(indices)]
+    edge_ids = None
+    if has_ids:
+        shifts = first_edge.repeat(num_edges)
+        edge_ids = torch.from_numpy(np.add(shifts, per_edge[len(indices) :], shifts))
+    return torch.from_numpy(joined[: num_dst + 1].cumsum(dtype=np.int64)), torch.from_numpy(indices), edge_ids
 
 
-def _keep_bytes(parts: Sequence[Topology], degrees: Tensor, indices: Tensor, edge_ids: Tensor | None) -> None:
-    if any(part.num_src >= 2**31 for part in parts):
-        return
-    rows, columns, ids = (
-        b"" if each is None else each.int().numpy().tobytes() for each in (degrees, indices, edge_ids)
-    )
-    row = edge = 0
+def _keep_bytes(parts: Sequence[Topology]) -> list[tuple[bytes, bytes, bytes]]:
+    rows, columns, ids = (b"" if each is None else each.int().numpy().tobytes() for each in _concatenated(parts))
+    kept, row, edge = [], 0, 0
     for part in parts:
         row_end, edge_end = row + 4 * part.num_dst, edge + 4 * part.num_edges
         part.as_bytes = rows[row:row_end], columns[edge:edge_end], b"" if part.edge_ids is None else ids[edge:edge_end]
+        kept.append(part.as_bytes)
         row, edge = row_end, edge_end
+    return kept
 
 
 def join_weights(weights: Sequence[Tensor | None], edge_ptr: Tensor) -> Tensor | None:
@@ -204,21 +212,31 @@ def _join_alike(
         _check_alike(fields, name, _keys)
     joined: dict[str, Any] = {}
     for key, values in columns.items():
+        if key not in ragged and (dense := _join_dense(values, stack)) is not None:
+            joined[key] = dense
+            continue
         label = f"{name}[{key!r}]"
-        if key in ragged:
+        if key in ragged and is_dense(values[0]):
             joined[key] = Ragged(values, f"{label} of graphs")
             continue
-        # torch checks all but the dtypes, so the graph at fault is looked for only after it has refused.
-        with suppress(RuntimeError, AttributeError):
-            if is_dense(values[0]) and len({tensor.dtype for tensor in values}) == 1:
-                joined[key] = concatenate(values, stack)
-                continue
+        if stack and not is_dense(values[0]) and not isinstance(values[0], str):
+            raise TypeError(
+                f"{label} has {_kind(values[0])}, but a batch takes a dense tensor or one string per graph; "
+                "make it dense, or join its strings"
+            )
         for describe in (_kind, _dtype, _device, _shape if stack else _row_shape):
             _check_alike([None if data is None else data[key] for data in fields], label, describe)
-        if stack and not isinstance(values[0], str):
-            raise TypeError(f"{label} has {_kind(values[0])}, but a batch takes a dense tensor or a string per graph")
         joined[key] = Strings(values).to(getattr(given[0], "device", "cpu")) if stack else join_rows(values)
     return joined
+
+
+def _join_dense(values: list[Any], stack: bool) -> Tensor | None:
+    """None unless all are dense and alike. torch checks all but the dtypes, which are in the cache once it is done."""
+    try:
+        joined = concatenate(values, stack) if is_dense(values[0]) else None
+    except (RuntimeError, TypeError):
+        return None
+    return joined if joined is not None and countOf(map(_DTYPE, values), joined.dtype) == len(values) else None
 
 
 def _join_indptrs(parts: Sequence[Topology]) -> Tensor:

@@ -25,20 +25,20 @@ def pad_rows(graphs: Batch, x: Tensor, length: int | None = None, fill: float = 
     _check_batch(graphs)
     x = as_tensor(x, "x", graphs.device)
     check_rows(x, "x", graphs.num_nodes, "nodes")
-    sizes, starts = graphs.node_ptr.diff(), graphs.node_ptr[:-1]
+    starts, count, device = graphs.node_ptr, len(graphs), x.device
+    sizes, owner = starts.diff(), graphs.graph_index
     if length is None or not torch.compiler.is_compiling():
-        largest = int(sizes.max()) if len(graphs) else 0
+        largest = int(sizes.max()) if count else 0
         length = largest if length is None else as_int(length, "length")
         if length < largest:
             raise ValueError(f"length is {length}, but graph {int(sizes.argmax())} has {largest} nodes")
-    owner = graphs.graph_index
-    place = torch.arange(graphs.num_nodes, device=x.device) - starts.index_select(0, owner)
-    dense = x.new_full((len(graphs), length, *x.shape[1:]), fill)
+    place = torch.arange(x.shape[0], device=device).sub_(starts.index_select(0, owner))
+    shape, mask = (count, length, *x.shape[1:]), torch.arange(length, device=device) < sizes.unsqueeze(1)
     if torch.compiler.is_compiling():  # with two indices, a graph that is too long fails the check of the second
-        dense = dense.index_put((owner, place), x)
-    else:
-        dense = dense.flatten(0, 1).index_copy_(0, place.add_(owner, alpha=length), x).view(dense.shape)
-    return dense, torch.arange(length, device=x.device) < sizes.unsqueeze(1)
+        return x.new_full(shape, fill).index_put((owner, place), x), mask
+    # Flat from the start: a write into a view would cost a copy of the whole gradient.
+    flat = x.new_full((count * length, *x.shape[1:]), fill)
+    return flat.index_copy_(0, place.add_(owner, alpha=length), x).view(shape), mask
 
 
 def pad(graphs: Batch, *, num_nodes: int, num_edges: int, num_graphs: int) -> Batch:
@@ -61,11 +61,11 @@ def pad(graphs: Batch, *, num_nodes: int, num_edges: int, num_graphs: int) -> Ba
     # The loops are dealt out evenly, as one node with all of them could overflow in half precision.
     share = max(1, -(-edges // max(nodes, 1)))
     ends = torch.arange(1, nodes + 1, device=device).mul_(share).clamp_max_(edges).add_(real.num_edges)
-    loops = torch.arange(edges, device=device).floor_divide_(share).add_(real.num_dst)
+    loops = torch.arange(real.num_dst, real.num_dst + nodes, device=device).repeat_interleave(share)[:edges]
     # Always int64 and always with edge ids: a change of either would be a reason to compile again.
-    edge_ids = torch.arange(real.num_edges + edges, device=device)
+    edge_ids = torch.arange(0 if real.edge_ids is None else real.num_edges, real.num_edges + edges, device=device)
     if real.edge_ids is not None:
-        edge_ids[: real.num_edges] = real.edge_ids
+        edge_ids = torch.cat([real.edge_ids, edge_ids])
     topology = Topology(
         torch.cat([real.indptr, ends]), torch.cat([real.indices, loops]), edge_ids, real.num_dst + nodes
     )

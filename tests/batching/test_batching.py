@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, Subset
 
+import gnnpipe
 from gnnpipe import Batch, Block, Graph, batch, collate, unbatch
 from gnnpipe.columns import Strings
 from tests.graphs import contents, csr, dense, graphs
@@ -333,3 +334,17 @@ def test_data_loader_workers(start):
     for (*batches, blocks), start in zip(loaded, (0, 2), strict=True):
         assert [contents(b) for b in batches] == [contents(b) for b in collate(samples[start : start + 2])[:4]]
         assert (blocks[0].adj.col_indices().tolist(), blocks[0].edata["e"].tolist()) == ([1, 1], [0, 1])
+
+
+def test_reverses_in_only_some_graphs_are_refused():
+    plain, other = (gnnpipe.HeteroGraph.from_edges({("a", name, "b"): ([0], [1])}) for name in "rs")
+    mirrored = gnnpipe.transforms.add_reverse_edges(plain)
+    assert batch([mirrored, other]).reverse_of == mirrored.reverse_of
+    with pytest.raises(ValueError, match=r"but not in graphs\[1\]; call add_reverse_edges"):
+        batch([mirrored, plain])
+
+
+@pytest.mark.parametrize("ragged", [(), ["words"]])
+def test_several_strings_per_graph_are_refused(ragged):
+    with pytest.raises(TypeError, match="one string per graph"):
+        batch([edge(gdata={"words": ["a", "b"]}), edge(gdata={"words": ["c"]})], ragged)

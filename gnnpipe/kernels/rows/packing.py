@@ -57,7 +57,7 @@ def first_broken_part(indptrs: Tensor, indices: Tensor, dst_ptr: Tensor, src_ptr
 
 
 def take_parts(
-    table: Tensor,  # [2 * num_ranges, num_parts] lengths, then starts, of each type's nodes and relation's edges
+    table: Tensor,  # [2 * num_ranges, num_parts] lengths, then ends, of each type's nodes and relation's edges
     relations: list[tuple[Tensor, Tensor, Tensor | None, int, int]],  # row lengths, columns, edge ids, the two types
     ids: Tensor,  # the parts of all batches, end to end
     counts: list[int],  # how many each batch has
@@ -68,35 +68,37 @@ def take_parts(
     numbers; and for each relation, each batch's pointers, columns and edge ids, if it has any.
     """
     num_ranges, device = table.size(0) // 2, table.device
-    size, old = table.index_select(1, ids).chunk(2)
-    ptr = torch.constant_pad_nd(size, [1, 0]).cumsum(1)  # [num_ranges, len(ids) + 1] across all batches
-    back = old - ptr[:, :-1]  # from an entry's place in the result to its old number
+    size, old_end = table.index_select(1, ids).chunk(2)
+    end = size.cumsum(1)  # [num_ranges, len(ids)] across all batches
+    back = old_end - end  # from an entry's place in the result to its old number
     if len(counts) == 1:
-        bounds, moved = ptr[:, -1:], back
+        sizes, bounds, moved = [size], size.sum(1, True), back
     else:
         lengths = torch.tensor(counts, dtype=torch.int64, device=device)
-        bounds = ptr.index_select(1, pointers(lengths))
+        bounds = torch.constant_pad_nd(end, [1, 0]).index_select(1, pointers(lengths))
         # From its number in its own batch to its old one.
         moved = back + bounds.index_select(1, torch.repeat_interleave(lengths, output_size=ids.size(0)))
-        bounds = bounds.diff()
+        sizes, bounds = list(size.split_with_sizes(counts, 1)), bounds.diff()
     totals: list[list[int]] = bounds.tolist()
     owners = [torch.repeat_interleave(size[k], output_size=sum(totals[k])) for k in range(num_ranges)]
-    entries = [
-        back[k].gather(0, owners[k]).add_(torch.arange(owners[k].size(0), device=device)) for k in range(num_ranges)
-    ]
+    shifts = [back[k].index_select(0, owners[k]) for k in range(num_ranges)]
+    entries = [torch.arange(shift.size(0), device=device).add_(shift) for shift in shifts]
     structure: list[tuple[list[Tensor], list[Tensor], list[Tensor]]] = []
     for r, (degrees, indices, edge_ids, src, dst) in enumerate(relations):
         k = num_ranges - len(relations) + r
-        indptrs = split_pointers(pointers(degrees.gather(0, entries[dst])), totals[dst])
+        indptrs = split_pointers(pointers(degrees.index_select(0, entries[dst])), totals[dst])
         own_ids: list[Tensor] = []
         if edge_ids is not None:
-            own_ids = renumbered(edge_ids, entries[k], moved[k], owners[k], totals[k])
-        structure.append((indptrs, renumbered(indices, entries[k], moved[src], owners[k], totals[k]), own_ids))
-    return list(size.split_with_sizes(counts, 1)), totals, entries, structure
+            by_edge = shifts[k] if len(counts) == 1 else moved[k].index_select(0, owners[k])
+            own_ids = renumbered(edge_ids, entries[k], by_edge, totals[k])
+        columns = renumbered(indices, entries[k], moved[src].index_select(0, owners[k]), totals[k])
+        structure.append((indptrs, columns, own_ids))
+    return sizes, totals, entries, structure
 
 
-def renumbered(values: Tensor, entries: Tensor, moved: Tensor, owners: Tensor, totals: list[int]) -> list[Tensor]:
-    result = values.gather(0, entries).long().sub_(moved.gather(0, owners))
+def renumbered(values: Tensor, entries: Tensor, shift: Tensor, totals: list[int]) -> list[Tensor]:
+    """`values[entries] - shift`, cut into runs. It takes the memory of `shift`."""
+    result = torch.sub(values.index_select(0, entries), shift, out=shift)
     return [result] if len(totals) == 1 else list(result.unsafe_split_with_sizes(totals))
 
 

@@ -32,7 +32,7 @@ def from_table(reduced: Tensor, indptr: Tensor, x: Tensor, mean: bool) -> Tensor
     """Back to the row shape and dtype of `x`, divided by the edge counts for a mean."""
     if mean:
         reduced = reduced / (indptr[1:] - indptr[:-1]).clamp_min(1).unsqueeze(1)
-    return reduced.view([reduced.size(0)] + list(x.shape[1:])).to(x.dtype)
+    return (reduced if x.dim() == 2 else reduced.view([reduced.size(0)] + list(x.shape[1:]))).to(x.dtype)
 
 
 def sum_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, table: Tensor) -> Tensor:
