@@ -17,6 +17,7 @@ from torch import Generator, Tensor
 from gnnpipe.loading.reads import Reads
 from gnnpipe.loading.schedule import Cuts, Epochs, cuts_by_count
 from gnnpipe.loading.threads import run_ahead, suitable_thread_count, wait_for_turn
+from gnnpipe.loading.trainers import Shareable
 from gnnpipe.loading.transfer import Device, SideStreams, as_device, is_gpu, send, suits_threads
 from gnnpipe.sampling.arguments import check_flag
 from gnnpipe.tensors.inputs import as_int
@@ -30,7 +31,7 @@ _BYTES_AHEAD = 1 << 30
 _CPU = torch.device("cpu")
 
 
-class Loader(Generic[Item]):
+class Loader(Shareable, Generic[Item]):
     """Epochs of batches over `num_items` items. A subclass defines `make_batch`.
 
     Args:
@@ -42,7 +43,8 @@ class Loader(Generic[Item]):
         prefetch: how many tasks, each a batch or a run of small ones, are prepared ahead. By default one per
             thread and one more, but as few as two where their features would pass 1 GiB.
         device: where batches are moved.
-        distributed: share each epoch among the ranks of `torch.distributed`, if there are several.
+        distributed: share each epoch among the ranks of `torch.distributed`, if there are several. Lightning,
+            Fabric and Accelerate do so without it, for a loader that they are given.
 
     >>> class Squares(Loader):
     ...     def make_batch(self, index, generator):
@@ -58,6 +60,7 @@ class Loader(Generic[Item]):
     collective: object = None  # a store that every rank must call in the same order
     works_ahead = True  # False in a pass where each batch must be made of what is there when the loop asks for it
     _tensors_read: Sequence[Tensor] = ()
+    _ranks_of_pass = 0
 
     def __init__(
         self,
@@ -83,13 +86,14 @@ class Loader(Generic[Item]):
         self.distributed = check_flag(distributed, "distributed")
         self._epochs, self._reads = Epochs(), Reads()
         # Trainers name the epoch through `sampler.set_epoch`, and look for a `batch_sampler` beside it.
-        self.sampler: object = self._epochs
+        self.sampler = self._epochs
         self.batch_sampler: object = None
 
     @property
     def world_size(self) -> int:
         """The ranks that share an epoch. A trainer may start them after the loader is built."""
-        return dist.get_world_size() if self.distributed and dist.is_available() and dist.is_initialized() else 1
+        is_shared = self.distributed or self.is_shared_by_trainer
+        return dist.get_world_size() if is_shared and dist.is_available() and dist.is_initialized() else 1
 
     @property
     def rank(self) -> int:
@@ -143,8 +147,8 @@ class Loader(Generic[Item]):
 
     def state_dict(self) -> dict[str, int]:
         """The place just after the last batch that was handed out."""
-        place = self._epochs.latest
-        return {"seed": self.seed, "epoch": place.epoch, "batch": place.batch, **self.settings()}
+        place, ranks = self._epochs.latest, self._ranks_of_pass or self.world_size  # a trainer may have stopped since
+        return {"seed": self.seed, "epoch": place.epoch, "batch": place.batch, **self.settings(), "world_size": ranks}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next pass yield the rest of the epoch in which `state` was taken."""
@@ -171,7 +175,7 @@ class Loader(Generic[Item]):
             self.begin_pass()
             order = self._order(self._epochs.next.epoch)
             spans = list(pairwise(self.cuts(lambda: order).tolist()))[self.rank :: self.world_size]
-        place = self._epochs.begin()
+        place, self._ranks_of_pass = self._epochs.begin(), self.world_size
 
         def counted(batch: Item) -> Item:
             place.batch += 1
@@ -212,8 +216,9 @@ class Loader(Generic[Item]):
         for rank, (*_, theirs) in enumerate(reports):
             if theirs != reports[0][-1]:
                 raise ValueError(
-                    f"distributed=True shares out the items itself, so every rank must pass all of them and the same "
-                    f"options; rank 0 has {reports[0][-1]}, but rank {rank} has {theirs}"
+                    "the loader shares out the items itself, so every rank must pass all of them and the same options; "
+                    f"rank 0 has {reports[0][-1]}, but rank {rank} has {theirs}. To share them out yourself, leave out "
+                    "distributed=True and Accelerate's prepare, and give Lightning use_distributed_sampler=False"
                 )
         self.seed, epoch, batch, _ = reports[0]
         self._epochs.go_to(epoch, batch)

@@ -7,6 +7,7 @@ import torch
 
 pytest.importorskip("lightning")
 
+from lightning import Fabric
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import gnnpipe
@@ -37,7 +38,7 @@ def test_fit_validate_test_and_predict_see_each_item_once(make):
     assert sorted(model.items["validate"]) == sorted(model.items["test"]) == sorted(predicted) == list(range(10))
 
 
-@pytest.mark.parametrize("kind", ["nodes", "links", "budget"])
+@pytest.mark.parametrize("kind", ["nodes", "links", "budget", "parts"])
 @pytest.mark.parametrize("when", ["after fit", "epoch's end", "after validation", "every step"])
 def test_resumes_exactly(kind, when, tmp_path):
     make, whole = LOADERS[kind], Recorder()
@@ -121,6 +122,17 @@ def test_fabric_and_accelerate_on_one_rank(run):
     pytest.importorskip("accelerate")
     for make in LOADERS.values():
         run(make(), 1)
+
+
+def test_fabric_keeps_a_resumed_place():
+    whole, resumed = LOADERS["nodes"](), LOADERS["nodes"]()
+    whole.set_epoch(2)
+    batches = iter(whole)
+    next(batches)
+    resumed.load_state_dict(whole.state_dict())
+    wrapped = Fabric(accelerator="cpu").setup_dataloaders(resumed)
+    assert contents(wrapped) + contents(wrapped) == contents(batches) + contents(whole)
+    assert not isinstance(resumed, torch.utils.data.DataLoader)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")

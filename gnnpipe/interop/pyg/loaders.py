@@ -4,15 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from multiprocessing.context import BaseContext
 from typing import TYPE_CHECKING, Any, TypedDict
 
-import torch.distributed as dist
 from torch import Generator
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 from torch_geometric import loader as pyg
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import BaseSampler, NegativeSampling
 
 from gnnpipe.interop.pyg.inputs import ClassLabels, link_inputs, node_inputs, per_input
-from gnnpipe.interop.pyg.passes import Passes
+from gnnpipe.interop.pyg.passes import AllInputs, Passes
 from gnnpipe.interop.pyg.requests import LinkRequests, NodeRequests, Requests
 from gnnpipe.interop.pyg.sampler import Fanouts, NeighborSampler, Output, SubgraphType, TemporalStrategy
 from gnnpipe.interop.pyg.stores import PygGraph, in_memory
@@ -53,9 +52,12 @@ class _OnOurEngine(DataLoader[Any]):
         """Calls PyG's constructor. Lightning builds a loader again from its attributes, so `own` become those."""
         chosen = options.get("sampler") if options.get("batch_sampler") is None else options["batch_sampler"]
         shuffle = options.get("shuffle") or False
-        if own["distributed"] and chosen is None and dist.is_available() and dist.is_initialized():
-            # Lightning leaves the sharing to a loader that has one of these.
-            options = {**options, "shuffle": False, "sampler": DistributedSampler(range(num_inputs), shuffle=shuffle)}  # type: ignore[arg-type]
+        if isinstance(inner := getattr(chosen, "sampler", None), AllInputs):  # Lightning builds the loader again, to predict
+            chosen, shuffle = None, inner.shuffle
+            options = {**options, "batch_size": options["batch_sampler"].batch_size, "batch_sampler": None}
+        if own["distributed"] and chosen is None:
+            sampler = AllInputs(range(num_inputs), 1, 0, shuffle, own["seed"] or 0)  # type: ignore[arg-type]
+            options = {**options, "shuffle": False, "sampler": sampler}
         arguments |= {name: own[name] for name in ("num_neighbors", "time_attr", "neighbor_sampler")}
         super().__init__(**arguments, **options)
         vars(self).update(own)
@@ -65,7 +67,14 @@ class _OnOurEngine(DataLoader[Any]):
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Data | HeteroData]:  # type: ignore[override]
-        return self._passes.batches() if self._passes.can_run() else super().__iter__()
+        if self._passes.can_run():
+            return self._passes.batches()
+        if self._passes.world_size > 1:
+            raise ValueError(
+                "distributed=True does not apply with another neighbor_sampler, your own collate_fn or a sampler "
+                "without a length; leave it out, and pass a DistributedSampler as in PyG"
+            )
+        return super().__iter__()
 
     def __call__(self, index: ArrayLike) -> Data | HeteroData:
         """The batch of the inputs at `index`."""

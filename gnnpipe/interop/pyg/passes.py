@@ -37,6 +37,13 @@ def _is_stock(method: object) -> bool:
     return getattr(method, "__func__", None) in _PYGS_OWN
 
 
+class AllInputs(DistributedSampler[int]):
+    """The sampler of a loader that shares out its inputs itself.
+
+    Lightning adds no sharing to one of this kind. Accelerate takes it to a loader of its own, and shares it out there.
+    """
+
+
 class Passes(Loader[Maker]):
     """The passes over a `DataLoader` of PyG's, whose attributes are read again for each.
 
@@ -162,7 +169,7 @@ class Passes(Loader[Maker]):
         return super().random_stream(0, *key[1:]) if self.follows_torch else super().random_stream(*key)
 
     def identity(self) -> list[Tensor]:
-        return self._requests.ids
+        return self._make_requests().ids
 
     def _order(self, epoch: int) -> Array:
         if self.chosen is None:
