@@ -58,6 +58,20 @@ def test_resumes_exactly(kind, when, tmp_path):
         assert resumed.batches == whole.batches[step:]
 
 
+def test_a_loader_without_a_seed_resumes_with_new_epochs(tmp_path):
+    def make():
+        return gnnpipe.NodeLoader(random_graph(), range(20), [2], batch_size=10, shuffle=True)
+
+    first, resumed, run = Recorder(), Recorder(), trainer(max_epochs=2)
+    torch.manual_seed(0)  # as a restarted program would
+    run.fit(first, make())
+    run.save_checkpoint(tmp_path / "last.ckpt")
+    torch.manual_seed(0)
+    trainer(max_epochs=4).fit(resumed, make(), ckpt_path=tmp_path / "last.ckpt")
+    assert sorted(resumed.items["train"]) == sorted([*range(20)] * 2)
+    assert not any(batch in first.batches for batch in resumed.batches)
+
+
 @pytest.mark.parametrize("kind", ["nodes", "typed", "links"])
 def test_log_weighs_a_batch_by_its_items(kind):
     class Logging(Recorder):
@@ -78,6 +92,8 @@ def loaders_with_floats():
         gnnpipe.GraphLoader(members),
         gnnpipe.GraphLoader([(member, torch.ones(1)) for member in members]),
         gnnpipe.GraphLoader([typed, typed]),
+        gnnpipe.SubgraphLoader(graph, draw="walks", num_steps=1),
+        gnnpipe.SubgraphLoader(typed, draw="nodes", num_steps=1),
     ]
 
 

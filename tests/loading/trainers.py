@@ -125,7 +125,7 @@ def check_that_only_a_trainer_shares():
     trainer(**options).fit(Recorder(), loader)
     assert loader.state_dict()["world_size"] == 2  # a checkpoint saved now resumes on two ranks
     if dist.get_rank() == 0:  # no collective call, or this would hang
-        assert has_all(loader) and has_all(make())
+        assert all(map(has_all, [loader, make()]))
     trainer(use_distributed_sampler=False, **options).fit(model, make())
     assert sorted(model.items["train"]) == list(range(10))
     fabric = lightning.Fabric(accelerator="cpu", strategy="ddp", devices=2)
@@ -154,8 +154,8 @@ def check_pyg_loaders(built_early):
         under_fabric(loader, 2)
     for loader in pyg_loaders(batch_size=1):  # Accelerate fills a last step up by itself
         by_hand(Accelerator(cpu=True).prepare(loader), 2, Recorder(), torch.Tensor.backward)
+    loader.collate_fn = list
     with pytest.raises(ValueError, match="pass a DistributedSampler"):
-        loader.collate_fn = list
         iter(loader)
 
 

@@ -52,7 +52,9 @@ class _OnOurEngine(DataLoader[Any]):
         """Calls PyG's constructor. Lightning builds a loader again from its attributes, so `own` become those."""
         chosen = options.get("sampler") if options.get("batch_sampler") is None else options["batch_sampler"]
         shuffle = options.get("shuffle") or False
-        if isinstance(inner := getattr(chosen, "sampler", None), AllInputs):  # Lightning builds the loader again, to predict
+        if isinstance(
+            inner := getattr(chosen, "sampler", None), AllInputs
+        ):  # Lightning builds the loader again, to predict
             chosen, shuffle = None, inner.shuffle
             options = {**options, "batch_size": options["batch_sampler"].batch_size, "batch_sampler": None}
         if own["distributed"] and chosen is None:
