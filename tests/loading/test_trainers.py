@@ -72,7 +72,7 @@ def test_a_loader_without_a_seed_resumes_with_new_epochs(tmp_path):
     assert not any(batch in first.batches for batch in resumed.batches)
 
 
-@pytest.mark.parametrize("kind", ["nodes", "typed", "links"])
+@pytest.mark.parametrize("kind", ["nodes", "typed", "links", "graphs", "budget"])
 def test_log_weighs_a_batch_by_its_items(kind):
     class Logging(Recorder):
         def validation_step(self, batch):
