@@ -11,6 +11,7 @@ from gnnpipe.casting import Castable
 from gnnpipe.columns import Column, take_rows
 from gnnpipe.draw import Draw
 from gnnpipe.fields import Fields
+from gnnpipe.record import structure
 from gnnpipe.tensors.inputs import ArrayLike, as_edge_values
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import write_count
@@ -48,6 +49,7 @@ class Block(Adjacency, Castable):
     _draw: Draw | None = None  # None if the rows came sorted
     _degrees: Tensor | None = None
     _handed_out: tuple[tuple[Tensor, int], ...] = ()  # what was made from the draw, with its count of writes then
+    _writes_seen = 0  # to those, when loans were last settled
     _has_own_weight = False  # `_weight` has been read or set, and so rules over the draw's
 
     def __init__(
@@ -141,6 +143,11 @@ class Block(Adjacency, Castable):
             return self._rows
         return self._sort() if torch.compiler.is_compiling() else self._sorted
 
+    @structure
+    def edge_index(self) -> Tensor:
+        """[2, num_edges] int64: local sources above local destinations."""
+        return self.topology.edge_index() if self._draw is None or self._count_writes() else self._draw.sorted_edges()
+
     @property
     def edge_ids(self) -> Tensor:
         """[num_edges] int64: ids in the graph."""
@@ -177,16 +184,16 @@ class Block(Adjacency, Castable):
         return self._hand_out(self._rows.indptr.to(torch.int64, copy=True))
 
     def _sort(self) -> Topology:
-        assert self._draw is not None
+        if self._draw is None:  # a loader's threads ask for what the loop read from other blocks
+            return self._rows
         return Topology(self.indptr, self._hand_out(self._draw.sorted_columns()), None, self.num_src)
 
     def _look_up(self) -> Tensor:
-        assert self._draw is not None
-        return self._hand_out(self._draw.sorted_ids())
+        return self._given_ids if self._draw is None else self._hand_out(self._draw.sorted_ids())
 
-    def _sort_weights(self) -> Tensor:
-        assert self._draw is not None
-        assert self._draw._weight is not None
+    def _sort_weights(self) -> Tensor | None:
+        if self._draw is None or self._draw._weight is None or self._has_own_weight:
+            return self._own_weight
         with torch.enable_grad():  # the graph's were gathered in the mode of the call, not that of the first reader
             weight = self._draw._weight.index_select(0, self._draw.order())
         if not torch.compiler.is_compiling():
@@ -194,7 +201,10 @@ class Block(Adjacency, Castable):
         return weight
 
     def _gather(self) -> dict[str, Column]:
-        return {**{key: take_rows(data, self.edge_ids) for key, data in self._ungathered.items()}, **self._edata}
+        draw, ids = self._draw, self.edge_ids
+        if draw is not None and self._count_writes():
+            ids = draw.drawn_ids().index_select(0, draw.order()).long()
+        return {**{key: take_rows(data, ids) for key, data in self._ungathered.items()}, **self._edata}
 
     _wide_indptr, _sorted, _sorted_ids = derived(_widen), derived(_sort), derived(_look_up)
     _sorted_weights, _gathered = derived(_sort_weights), derived(_gather)
@@ -204,11 +214,22 @@ class Block(Adjacency, Castable):
             self._handed_out += ((tensor, write_count(tensor)),)
         return tensor
 
+    def _count_writes(self) -> int:
+        if not self._handed_out or torch.compiler.is_compiling():
+            return 0
+        return sum([write_count(tensor) - count for tensor, count in self._handed_out])
+
+    def _settle(self) -> None:
+        super()._settle()
+        if (writes := self._count_writes()) > self._writes_seen:
+            self._writes_seen = writes
+            self._recall("edge_index")
+            self._recall("adj")
+
     def in_any_order(self) -> Adjacency:
         """Always the order drawn, so that a sum does not depend on what has been read. A write overrules that."""
         draw = self._draw
-        handed_out = () if torch.compiler.is_compiling() else self._handed_out
-        if draw is None or (handed_out and any(write_count(tensor) != count for tensor, count in handed_out)):
+        if draw is None or self._count_writes():
             return self
         if self._loans is None and not self._has_own_weight:
             return draw

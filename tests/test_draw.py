@@ -105,3 +105,38 @@ def test_degrees_count_what_could_have_been_drawn():
     graph = gnnpipe.Graph.from_edges([1, 2, 3, 4, 0], [0, 0, 0, 0, 1])
     assert gnnpipe.sample_blocks(graph, [0, 1, 2], [2], exclude=[0])[0].degrees.tolist() == [3, 1, 0]
     assert gnnpipe.sample_blocks(graph, [0], [2], prob=torch.ones(5))[0].degrees is None
+
+
+@pytest.mark.parametrize("is_read_before", [False, True])
+def test_a_write_to_the_rows_takes_effect_whatever_was_read(is_read_before):
+    graph = gnnpipe.Graph.from_edges([1, 2, 3], [0, 0, 1], edata={"t": [10, 20, 30]})
+    (block,) = gnnpipe.sample_blocks(graph, [0, 1], [-1])
+    if is_read_before:
+        assert block.edge_index.shape[1] == block.adj.values().numel() == len(block.edata["t"])
+    block.indices[0] = 0
+    block.edge_ids.zero_()
+    assert block.edge_index[0, 0] == block.adj.col_indices()[0] == 0
+    assert block.edata["t"].tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize("field", ["edge_index", "edge_ids", "adj", "weight", "indices"])
+def test_threads_prepare_typed_blocks_of_which_some_have_no_rows(field):
+    edges = {("user", "buys", "item"): ([0, 1, 2], [0, 1, 2])}
+    shop = gnnpipe.transforms.add_reverse_edges(gnnpipe.HeteroGraph.from_edges(edges, weight={"buys": [1.0, 2.0, 3.0]}))
+    seeds = {"user": [0, 1, 2] * 9, "item": [0, 1, 2] * 9}
+    for mb in gnnpipe.NodeLoader(shop, seeds, [2], batch_size=1, shuffle=True, num_threads=2):
+        assert all(getattr(block, field) is not None for block in mb.blocks[0].relations.values())
+        assert sorted(block.num_edges for block in mb.blocks[0].relations.values()) == [0, 1]
+
+
+def test_batches_of_one_pass_each_get_an_edge_index_of_their_own():
+    graph = gnnpipe.Graph.from_edges(*torch.randint(50, (2, 400)), num_nodes=50)
+    for mb in gnnpipe.NodeLoader(graph, torch.arange(50), [3, 2], batch_size=7, num_threads=0):
+        for block in mb.blocks:
+            ends = block.src_nodes[block.edge_index]
+            assert ends.equal(graph.edge_index[:, block.edge_ids])
+            assert block.edge_index.untyped_storage().nbytes() == block.edge_index.nbytes
+            block.edge_index.zero_()
+            with pytest.raises(ValueError, match="written to"):
+                _ = block.edge_index
+            assert block.src_nodes[block.edge_index].equal(ends)

@@ -11,9 +11,9 @@ from torch import Tensor
 from gnnpipe.block import Block
 from gnnpipe.casting import Castable
 from gnnpipe.columns import Column
-from gnnpipe.draw import Draw
+from gnnpipe.draw import Draw, Parts
 from gnnpipe.hetero.names import Relation, find_relation, has_relation
-from gnnpipe.kernels.rows.ragged import pointers, ramps
+from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import read_only
 
@@ -64,11 +64,15 @@ class HeteroBlock(Castable):
         weights: dict[Relation, Tensor],  # of the edges as drawn, for weighted relations
         graph_edata: Mapping[Relation, Mapping[str, Column]],  # the whole graph's, gathered on first use
     ) -> None:
-        self._draw, self._rows = draw, rows
+        self._hold(draw, rows)
         self.src_nodes, self.dst_nodes = src_nodes, dst_nodes
         self.src_seed, self.dst_seed = src_seed, dst_seed
         self._weights, self._ungathered = weights, graph_edata
         self._edata: dict[Relation, dict[str, Column]] = {}
+
+    def _hold(self, draw: Draw, rows: TypedRows) -> None:
+        self._draw, self._rows = draw, rows
+        draw.parts = Parts(rows.row_bounds, rows.edge_bounds, rows.row_dst)
 
     @staticmethod
     def from_blocks(
@@ -160,7 +164,7 @@ class HeteroBlock(Castable):
             src, dst, edata = self.src_nodes[key[0]], self.dst_nodes[key[2]], self._ungathered.get(key)
             if place in cut:
                 i = cut[place]
-                part = self._draw.part(pointers[i], pieces[i], src.shape[0], edges[i], layout.first_ids[place])
+                part = self._draw.part(place, pointers[i], pieces[i], src.shape[0], layout.first_ids[place])
                 part._weight = self._weights.get(key)
                 block = Block.drawn(part, src, dst, None if key in layout.uneven else degrees[i], edata)
             else:
@@ -199,14 +203,11 @@ class HeteroBlock(Castable):
         layout, draw = self._rows, self._draw
         number = {place: i for i, place in enumerate(layout.places.values())}
         numbers = [number[place] for place in range(len(number))]
-        lists = [[*numbers, 0], [*layout.first_ids[: len(numbers)], 0], layout.row_bounds, layout.edge_bounds]
-        relations, first_ids, row_bounds, edge_bounds = self._as_tensor(lists)
-        row_dst, total = layout.row_dst, layout.edge_bounds[-1]
-        if row_dst is None:
-            row_dst = ramps(torch.zeros_like(row_bounds[1:]), 1, row_bounds, layout.row_bounds[-1])
-        dst, turn = ramps(row_dst, 0, draw.topology.indptr, total), _repeat(None, edge_bounds, total)
+        lists = [[*numbers, 0], [*layout.first_ids[: len(numbers)], 0], layout.edge_bounds]
+        relations, first_ids, edge_bounds = self._as_tensor(lists)
+        edges, turn = draw.sorted_edges(), _repeat(None, edge_bounds, layout.edge_bounds[-1])
         ids = draw.sorted_ids() - first_ids.index_select(0, turn)
-        return TypedEdges(draw.sorted_columns().clone(), dst, relations.index_select(0, turn), ids)
+        return TypedEdges(edges[0], edges[1], relations.index_select(0, turn), ids)
 
     _edge_list = derived(_list_edges)
 
@@ -239,9 +240,9 @@ class HeteroBlock(Castable):
         bounds, first_ids = (state["_row_bounds"], state["_edge_bounds"]), state.get("_first_ids")
         places, degrees = state["_places"], state.get("_degrees")
         uneven = set(state.get("_uneven", places))
-        self._rows = TypedRows(places, *bounds, first_ids or [0] * len(places), state["_row_dst"], degrees, uneven)
+        rows = TypedRows(places, *bounds, first_ids or [0] * len(places), state["_row_dst"], degrees, uneven)
         num_src = max(map(len, state["src_nodes"].values()))
-        self._draw = Draw(state["_row_ptr"], state["_indices"], num_src, state["_edge_ids"], None)
+        self._hold(Draw(state["_row_ptr"], state["_indices"], num_src, state["_edge_ids"], None), rows)
         self._weights, self._edata, self._ungathered = state["_weights"], state["_edata"], {}
         vars(self).update({name: value for name, value in state.items() if not name.startswith("_")})
 

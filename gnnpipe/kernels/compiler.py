@@ -42,16 +42,18 @@ def _compile_without_grad(kernel: FunctionType) -> Callable[..., Any]:
     def run(*arguments: Any) -> Any:
         with torch.inference_mode():
             result = function(*arguments)
-        return result if torch.is_inference_mode_enabled() else _ordinary(result)
+        return result if torch.is_inference_mode_enabled() else _ordinary(result, {})
 
     return run
 
 
-def _ordinary(result: Any) -> Any:
+def _ordinary(result: Any, done: dict[int, torch.Tensor]) -> Any:
     """The same memory as tensors that autograd may save and users may write, unlike those of inference mode."""
-    if isinstance(result, torch.Tensor):
-        return result.new_empty(0).set_(result)  # type: ignore[call-overload]
-    return type(result)(map(_ordinary, result)) if isinstance(result, (list, tuple)) else result
+    if isinstance(result, (list, tuple)):
+        return type(result)([part if part is None or type(part) is int else _ordinary(part, done) for part in result])
+    if isinstance(result, torch.Tensor) and id(result) not in done:
+        done[id(result)] = result.new_empty(0).set_(result)  # type: ignore[call-overload]
+    return done.get(id(result), result)
 
 
 @functools.cache

@@ -38,7 +38,7 @@ class Table:
         if not self.is_checked:  # a store need not tell its size
             check_range(ids, f"the ids to take from {self.name}", self.num_rows, f"rows in {self.name}")
         if isinstance(rows, Tensor) and rows.layout == torch.strided:
-            return buffers.gather(rows, ids.to(rows.device), pinned)
+            return buffers.gather(rows, ids if ids.is_cpu and rows.is_cpu else ids.to(rows.device), pinned)
         if isinstance(rows, np.ndarray):
             return as_column(rows[ids.numpy(force=True)], self.name)
         if isinstance(rows, nn.Embedding):

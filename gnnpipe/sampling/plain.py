@@ -1,14 +1,17 @@
 """A graph with one type of node, or a sparse tensor, as the engine samples it."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 from gnnpipe.block import Block
-from gnnpipe.draw import Draw
+from gnnpipe.draw import Draw, Parts
+from gnnpipe.kernels.compiler import compiled_without_grad
 from gnnpipe.kernels.pick.rules import Rule
 from gnnpipe.kernels.pick.weighted import Weights
+from gnnpipe.kernels.rows.ragged import pointers_by_part
 from gnnpipe.kernels.sample.layers import Layer, Rules
 from gnnpipe.kernels.sample.view import Frontier
 from gnnpipe.sampling.arguments import Options, as_fanouts, as_prob, check_prob, named, oriented, whole_topology
@@ -16,6 +19,7 @@ from gnnpipe.sampling.prepared import Prepared
 from gnnpipe.sampling.temporal import TemporalBlock
 from gnnpipe.sampling.timeline import Past, Timed
 from gnnpipe.tensors.inputs import as_ids, check_range
+from gnnpipe.tensors.memory import split_copies
 
 
 class Plain(Prepared[Block]):
@@ -59,17 +63,20 @@ class Plain(Prepared[Block]):
 
     def wrap_batches(self, layers: Sequence[Layer], frontiers: Sequence[Frontier]) -> Iterator[list[Block]]:
         """`wrap` for each batch, which reads the graph's weights and data when it is taken."""
-        nodes = [each[1].split_with_sizes(each[3]) for each in frontiers]
-        draws = [
-            Draw(each[0], each[2], max(frontiers[i][3]), each[1], self.view.edge_ids) for i, each in enumerate(layers)
-        ]
+        nodes = [split_copies(each[1], each[3]) for each in frontiers]
+        parts = [self._split(layer, frontier[3]) for layer, frontier in zip(layers, frontiers, strict=False)]
         for b in range(len(self.sizes)):
-            own_nodes, blocks = [parts[b].clone() for parts in nodes], []
-            for i, (indptr, _, columns, degrees, rows, edges, _) in enumerate(layers):
-                own = indptr[rows[b] : rows[b + 1] + 1] - edges[b], columns[edges[b] : edges[b + 1]]
-                part = draws[i].part(*own, frontiers[i][3][b], edges[b], 0)
-                blocks.append(self._block(part, own_nodes[i], own_nodes[i + 1], degrees[rows[b] : rows[b + 1]]))
-            yield blocks
+            yield [self._block(own[b][0], nodes[i][b], nodes[i + 1][b], own[b][1]) for i, own in enumerate(parts)]
+
+    def _split(self, layer: Layer, num_src: list[int]) -> list[tuple[Draw, Tensor]]:
+        """Each batch's part of a layer, and its degrees. Few calls of torch do it, as each passes the GIL on."""
+        indptr, positions, columns, degrees, row_bounds, edge_bounds, _ = layer
+        whole = Draw(indptr, columns, max(num_src), positions, self.view.edge_ids)
+        whole.parts = Parts(row_bounds, edge_bounds)
+        rows, edges = ([end - begin for begin, end in pairwise(bounds)] for bounds in (row_bounds, edge_bounds))
+        pointers = compiled_without_grad(pointers_by_part)(indptr, row_bounds).split_with_sizes([n + 1 for n in rows])
+        pieces = zip(range(len(rows)), pointers, columns.split_with_sizes(edges), num_src, strict=True)
+        return list(zip((whole.part(*piece, 0) for piece in pieces), degrees.split_with_sizes(rows), strict=True))
 
     def _block(self, draw: Draw, src: Tensor, dst: Tensor, degrees: Tensor) -> Block:
         if (weight := self.graph.edge_weight) is not None:

@@ -36,6 +36,12 @@ def pointers(count: Tensor) -> Tensor:
     return torch.constant_pad_nd(count, [1, 0]).cumsum(0)
 
 
+def pointers_by_part(indptr: Tensor, row_bounds: list[int]) -> Tensor:
+    """The pointers of each run of rows, counted from its first entry, end to end."""
+    parts = [indptr[row_bounds[part] : row_bounds[part + 1] + 1] for part in range(len(row_bounds) - 1)]
+    return torch.cat([part - part[:1] for part in parts])
+
+
 def row_slices(indptr: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Where each of `rows` starts, and its length."""
     start = indptr.index_select(0, rows)
@@ -57,6 +63,17 @@ def ramps(first: Tensor, step: int, indptr: Tensor, total: int) -> Tensor:
 def row_of_entries(indptr: Tensor, total: int) -> Tensor:
     """[total] int64: the row that each entry is in."""
     return ramps(torch.arange(indptr.size(0) - 1, device=indptr.device), 0, indptr, total)
+
+
+def list_entries(indptr: Tensor, columns: Tensor, row_bounds: list[int], names: Tensor | None) -> Tensor:
+    """[2, total] int64: `columns` above their rows, which have `names` or count from 0 at each of `row_bounds`."""
+    n = indptr.size(0) - 1
+    if names is None and len(row_bounds) > 2:
+        bounds = torch.tensor(row_bounds, device=indptr.device)
+        names = ramps(torch.zeros_like(bounds[1:]), 1, bounds, n)
+    if names is None:
+        names = torch.arange(n, device=indptr.device)
+    return torch.stack([columns, ramps(names, 0, indptr, columns.size(0))])
 
 
 def concatenate_ranges(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
