@@ -172,6 +172,12 @@ class GraphLoader(Loader[Any], Generic[Graphs]):
         trials = (shuffler.permutation(self.num_items) for _ in range(1000))
         return next((order for order in trials if self._count(order) == count), usual)
 
+    def identity(self) -> list[Tensor]:
+        """A `Dataset` is not read for this, as it may change its graphs at random."""
+        graphs = self.graphs[:64] if isinstance(self.graphs, (list, tuple)) else self.graphs
+        is_fixed = isinstance(graphs, (Pack, list, tuple))
+        return [torch.from_numpy(_sizes(graphs, what)) for what in ("nodes", "edges") if is_fixed]
+
     def settings(self) -> dict[str, int]:
         return super().settings() | {f"max_{what}": self._budgets.get(what, 0) for what in ("nodes", "edges")}
 

@@ -130,3 +130,11 @@ def test_bad_input():
     for wrong in (paths([2])[0], iter(paths([2])), torch.eye(2)):
         with pytest.raises(TypeError, match="graphs must be"):
             GraphLoader(wrong)
+
+
+@pytest.mark.parametrize("hold", [list, gnnpipe.batch])
+def test_ranks_can_tell_shards_of_one_length_apart(hold):
+    paths = [gnnpipe.Graph.from_edges(range(n), range(1, n + 1)) for n in range(1, 9)]
+    first, again, second = (gnnpipe.GraphLoader(hold(part)).identity() for part in (paths[:4], paths[:4], paths[4:]))
+    assert torch.cat(first).equal(torch.cat(again))
+    assert not torch.cat(first).equal(torch.cat(second))
