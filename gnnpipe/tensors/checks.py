@@ -23,7 +23,7 @@ def check_per_edge(values: Tensor, name: str, num_edges: int) -> None:
 
 
 def check_real(values: Tensor, name: str) -> None:
-    if values.is_complex():
+    if torch.is_complex(values):  # torch 2.3 cannot compile the method
         raise TypeError(f"{name} must be real{_unlike(values)}; take .real and .imag in turn")
 
 

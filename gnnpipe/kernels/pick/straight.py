@@ -119,7 +119,7 @@ def draw_by_running_sum(offer: Offer, candidates: Entries, weights: Tensor, k: i
     """One running sum serves all rows. It is in integers, so no row drowns the next, and every device adds alike."""
     bounds, owner, ranks = candidates
     largest = weights.new_zeros([bounds.size(0)]).scatter_reduce_(0, owner, weights, "amax")
-    scale = torch.full_like(bounds[-1:], 2**62) // (bounds[-1:] + 1)
+    scale = torch.full_like(bounds[-1], 2**62) // (bounds[-1] + 1)  # a slice would make torch 2.7 bound the seeds
     running = pointers((weights / largest[owner]).nan_to_num_(0.0).mul_(scale).long())
     low, mass = running[bounds], lengths(running[bounds])
     room = offer.room(k) if offer.pads and ranks.size(0) > 0 else None

@@ -129,26 +129,38 @@ def compact(
     ids, halves = torch.cat([known, found]), [known.size(0), found.size(0)]
     place = torch.arange(ids.size(0), device=device)
     first = first_places(view, ids, place, offer.pads)
-    is_listed = (first == place).index_fill_(0, place.split_with_sizes(halves)[0], True)
+    known_places = place.split_with_sizes(halves)[0]
+    is_listed = (first == place).index_fill_(0, known_places, True)
     if len(sizes) == 1 and view.types is None:
         labels, num_edges = pointers(is_listed), found.size(0)
         if offer.pads:
             (num_edges,), (count,) = read(offer, indptr[-1:], labels[known.size(0) :][indptr[-1:]])
             order = torch.searchsorted(labels[1:], place[:count], right=True)
         else:
-            order = places_of(is_listed)
+            order = extended(known_places, sizes, [is_listed])[0]
         row_bounds, edge_bounds, sizes = [0, indptr.size(0) - 1], [0, num_edges], [order.size(0)]
     else:
         is_listed &= place < indptr[-1] + known.size(0)
-        part, order = part_of(view, ids).masked_fill(~is_listed, len(sizes)).sort(stable=True)
+        parts = part_of(view, ids).masked_fill(~is_listed, len(sizes))
+        part, order = parts.sort(stable=True)
         firsts = torch.searchsorted(part, torch.arange(len(sizes) + 1, dtype=part.dtype, device=device))
         labels, at = torch.empty_like(place).scatter_(0, order, place - firsts[part]), on_device(bounds, device)
-        row_counts, edge_counts, sizes = read(offer, lengths(at), lengths(indptr[at]), lengths(firsts))
+        row_counts, edge_counts, counts = read(offer, lengths(at), lengths(indptr[at]), lengths(firsts))
         row_bounds, edge_bounds = running_sums(row_counts), running_sums(edge_counts)
-        order = order[torch.arange(sum(sizes), device=device)]
+        if offer.pads:
+            order, sizes = order[: sum(counts)], counts
+        else:
+            order, sizes = extended(known_places, sizes, [parts == i for i in range(len(sizes))])
     first = first.split_with_sizes(halves)[1]
     columns = labels.index_select(0, first[: edge_bounds[-1]] if offer.pads else first)
     return columns, row_bounds, edge_bounds, frontier_of(view, ids.index_select(0, order), sizes)
+
+
+def extended(known: Tensor, sizes: list[int], masks: list[Tensor]) -> tuple[Tensor, list[int]]:
+    """The places in each mask, end to end, and their counts. As sums, those let torch 2.7 trace `x[: num_dst]`."""
+    new = [places_of(mask.index_fill(0, known, False)) for mask in masks]
+    pairs = list(zip(known.split_with_sizes(sizes), new, strict=True))
+    return torch.cat([half for pair in pairs for half in pair]), [old.size(0) + more.size(0) for old, more in pairs]
 
 
 def part_of(view: View, ids: Tensor) -> Tensor:
