@@ -27,11 +27,11 @@ def mean_weights(graph):
 
 
 def make_loader(graph, sampler):
-    """A step takes or draws half as many nodes as there are."""
+    """A step takes or draws half as many nodes as there are; twice that if they come singly, with few edges."""
     if sampler == "clusters":
         return SubgraphLoader(graph, parts=32, batch_size=16, shuffle=True)
-    nodes_per_draw = {"nodes": 1, "edges": 2, "walks": 3}[sampler]
-    return SubgraphLoader(graph, draw=sampler, batch_size=graph.num_nodes // (2 * nodes_per_draw) + 1)
+    per_node = {"nodes": 1, "edges": 1 / 4, "walks": 1 / 6}[sampler]
+    return SubgraphLoader(graph, draw=sampler, batch_size=int(per_node * graph.num_nodes) + 1, num_steps=2)
 
 
 def main():
