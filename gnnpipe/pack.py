@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,8 +12,6 @@ from gnnpipe.adjacency import Adjacency
 from gnnpipe.aggregation import Reduce, aggregate
 from gnnpipe.casting import Castable
 from gnnpipe.columns import is_dense, split_rows, take_rows
-from gnnpipe.kernels.compiler import compiled
-from gnnpipe.kernels.rows.packing import take_parts
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
 from gnnpipe.record import map_tensors
 from gnnpipe.tensors.inputs import ArrayLike, as_ids, check_range
@@ -121,31 +120,27 @@ class Pack(Castable, Generic[One]):
 
     def _gather(self, ids: Tensor | None, counts: list[int]) -> Iterable[tuple[Parts, Tensor]]:
         """The parts and sizes of batches of `counts` graphs, whose ids lie end to end. None is all, in order."""
-        whole, (table, relations) = self._parts(), self._index
+        whole = self._parts()
         chosen = torch.arange(self.num_graphs, device=self.device) if ids is None else ids
-        sizes, totals, rows, structure = compiled(take_parts)(table, relations, chosen, counts)
+        sizes, totals, rows, topologies = _take_structure(*self._index, chosen, counts)
         types, nothing = len(whole.ndata), [None] * len(counts)
-        topologies = [
-            map(Topology, indptrs, indices, edge_ids or nothing, totals[relation[3]])
-            for (indptrs, indices, edge_ids), relation in zip(structure, relations, strict=True)
-        ]
         ndata, weights, edata, gdata = whole.ndata, whole.weights, whole.edata, whole.gdata
         if ids is not None:
             ndata, edata, gdata = [*map(_taken, ndata, rows)], [*map(_taken, edata, rows[types:])], _taken(gdata, ids)
             weights = [None if each is None else take_rows(each, rows[k]) for k, each in enumerate(weights, types)]
         num_nodes = zip(*totals[:types], strict=True)
         if len(counts) == 1:
-            return [(Parts(ndata, [*map(next, topologies)], weights, edata, gdata, *num_nodes), sizes[0])]
+            return [(Parts(ndata, [each[0] for each in topologies], weights, edata, gdata, *num_nodes), sizes[0])]
         cut = [nothing if each is None else split_rows(each, totals[k]) for k, each in enumerate(weights, types)]
         fields = map(_split, ndata, totals), topologies, cut, map(_split, edata, totals[types:])
         by_batch = [zip(*each, strict=True) for each in fields]
         return zip(map(Parts, *by_batch, _split(gdata, counts), num_nodes), sizes, strict=True)
 
     @derived
-    def _index(self) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor | None, int, int]]]:
-        """The structure, as `take_parts` reads it."""
+    def _index(self) -> tuple[Tensor, list[tuple[Topology, Tensor, int, int]]]:
+        """The structure, as `_take_structure` reads it."""
         topologies = zip(self._parts().topologies, self._ends, strict=True)
-        relations = [(whole.indptr.diff(), whole.indices, whole.edge_ids, *ends) for whole, ends in topologies]
+        relations = [(whole, whole.indptr.diff(), *ends) for whole, ends in topologies]
         return torch.cat([self._sizes, self._sizes.cumsum(1)]), relations
 
     def _position(self, index: object) -> int:
@@ -177,6 +172,79 @@ class Pack(Castable, Generic[One]):
 def sizes_of(ptrs: Iterable[Tensor]) -> Tensor:
     """A pack's `_sizes`, from each type's `node_ptr` and each relation's `edge_ptr`."""
     return torch.stack(list(ptrs)).diff().long()
+
+
+def _take_structure(
+    table: Tensor,  # [2 * num_ranges, num_graphs] lengths, then ends, of each type's nodes and each relation's edges
+    relations: list[tuple[Topology, Tensor, int, int]],  # each with its row lengths and its two types
+    ids: Tensor,  # the graphs of all batches, end to end
+    counts: list[int],  # how many each batch has
+) -> tuple[Sequence[Tensor], list[list[int]], list[Tensor], list[list[Topology]]]:
+    """Each batch's sizes; for each range, its total in each batch and its entries' old numbers; and for each relation,
+    each batch's topology.
+    """
+    chosen, num_ranges = _array(table.index_select(1, ids)), table.shape[0] // 2
+    size = chosen[:num_ranges]
+    end = size.cumsum(1)  # [num_ranges, len(ids)] across all batches
+    back = chosen[num_ranges:] - end  # from an entry's place in the result to its old number
+    if len(counts) == 1:
+        sizes, totals, moved = (_tensor(size),), [[total] for total in size.sum(1).tolist()], back
+    else:
+        lengths = torch.tensor(counts, dtype=torch.int64, device=ids.device)
+        bounds = torch.constant_pad_nd(_tensor(end), [1, 0]).index_select(1, pointers(lengths))
+        # From its number in its own batch to its old one.
+        moved = back + _array(bounds[:, :-1].repeat_interleave(lengths, 1, output_size=len(ids)))
+        sizes, totals = _tensor(size).split_with_sizes(counts, 1), bounds.diff().tolist()
+    entries = [_repeated(back[k], size[k], sum(totals[k])) for k in range(num_ranges)]
+    for each in entries:
+        each += _counting(len(each), ids)
+
+    def renumbered(values: Tensor, k: int, by: int) -> Sequence[Tensor]:
+        result = _repeated(-moved[by], size[k], len(entries[k]))
+        result += _array(values).take(entries[k])
+        return (_tensor(result),) if len(counts) == 1 else _tensor(result).unsafe_split_with_sizes(totals[k])
+
+    topologies = []
+    for k, (whole, degrees, src, dst) in enumerate(relations, num_ranges - len(relations)):
+        indptr = _counting(len(entries[dst]) + 1, ids)
+        indptr[1:] = _array(degrees).take(entries[dst]).cumsum(0)
+        edge_ids = [None] * len(counts) if whole.edge_ids is None else renumbered(whole.edge_ids, k, k)
+        indptrs = _split_pointers(_tensor(indptr), totals[dst])
+        topologies.append([*map(Topology, indptrs, renumbered(whole.indices, k, src), edge_ids, totals[src])])
+    return sizes, totals, [*map(_tensor, entries)], topologies
+
+
+def _array(tensor: Tensor) -> Any:
+    """On the CPU, NumPy's view: a small gather is bound by the cost of a call, and NumPy's is a third of torch's.
+
+    Never keep one, as `share_memory_` moves the memory under it.
+    """
+    return tensor.numpy() if tensor.is_cpu else tensor
+
+
+def _tensor(array: Array | Tensor) -> Tensor:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array
+
+
+def _repeated(values: Any, counts: Any, total: int) -> Any:
+    return (
+        values.repeat(counts) if isinstance(values, np.ndarray) else values.repeat_interleave(counts, output_size=total)
+    )
+
+
+def _counting(total: int, beside: Tensor) -> Any:
+    return np.arange(total, dtype=np.int64) if beside.is_cpu else torch.arange(total, device=beside.device)
+
+
+def _split_pointers(indptr: Tensor, totals: list[int]) -> Sequence[Tensor]:
+    """Pointers from 0 for each run of `totals` rows. Two neighbours both need the pointer between them."""
+    if len(totals) == 1:
+        return [indptr]
+    lengths = [total + 1 for total in totals]
+    length = torch.tensor(lengths, dtype=torch.int64, device=indptr.device)
+    run = torch.repeat_interleave(length, output_size=sum(lengths))
+    taken = indptr.gather(0, torch.arange(run.size(0), device=run.device).sub_(run))
+    return taken.sub_(taken.gather(0, pointers(length)[:-1]).gather(0, run)).unsafe_split_with_sizes(lengths)
 
 
 def _taken(data: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:

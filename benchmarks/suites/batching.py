@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.suite import OURS, Case, Contender, Group, Job, Work, held, peak_memory
+from benchmarks.suite import OURS, Case, Contender, Job, Work, held, peak_memory
 
 MOLECULES = 4096
 SIZES = (32, 256, 2048)
@@ -184,13 +184,9 @@ CASES = [
             {"size": size},
             data="molecules",
             target=target,
-            group=group,
         )
-        for name, setup, target, group in (
-            ("batch(list)", our_batch, 3, None),
-            ("packed[ids]", our_packed, 8, Group("packed[ids]", 10)),
-        )
-        for size in SIZES
+        for name, setup, targets in (("batch(list)", our_batch, (2, 3, 3)), ("packed[ids]", our_packed, (3, 8, 10)))
+        for size, target in zip(SIZES, targets, strict=True)
     ),
     extended(100_000),
     extended(5_000_000),

@@ -1,7 +1,7 @@
 """Joins the structure and the data of many graphs, with a fixed number of tensor operations."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, repeat
 from operator import attrgetter, countOf
 from types import NoneType
 from typing import Any
@@ -203,9 +203,10 @@ def join_fields(
 def _join_alike(
     fields: Sequence[Mapping[str, Tensor] | None], name: str, stack: bool, ragged: Collection[str]
 ) -> dict[str, Any]:
-    given = [data for data in fields if data is not None]
+    given: list[Any] = [data for data in fields if data is not None]
     try:
-        columns = {key: [data[key] for data in given] for key in given[0]}
+        # Indexing a subclass of dict is several times as slow as this.
+        columns = {key: [*map(dict.__getitem__, given, repeat(key))] for key in given[0]}
     except KeyError:
         columns = {}
     if sum(map(len, given)) != len(columns) * len(given):
