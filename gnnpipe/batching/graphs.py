@@ -13,7 +13,7 @@ from gnnpipe.columns import take_rows
 from gnnpipe.fields import Fields
 from gnnpipe.graph import Data, Graph
 from gnnpipe.hetero.batch import HeteroBatch
-from gnnpipe.hetero.graph import HeteroGraph
+from gnnpipe.hetero.graph import Bipartite, HeteroGraph
 from gnnpipe.hetero.names import Relation, Schema
 from gnnpipe.kernels.compiler import scripted_as
 from gnnpipe.kernels.rows.ragged import pointers, row_of_entries
@@ -142,8 +142,11 @@ def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str
         trusted, has_packs = all(issubclass(kind, Graph) for kind in kinds), any(issubclass(k, Pack) for k in kinds)
     if not trusted and any(issubclass(kind, HeteroGraph) for kind in kinds):
         schema = _schema_of(items)
-        ndata = {key: [graph._ndata.get(key) for graph in items] for key in schema.types}
-        relations = {key: [graph._relations.get(key) for graph in items] for key in schema.relations}
+        nothing = Fields("ndata", 0, items[0].device, {})
+        ndata = {key: [graph._ndata.get(key, nothing) for graph in items] for key in schema.types}
+        relations = {
+            key: [graph._relations.get(key) or _no_edges(graph, key) for graph in items] for key in schema.relations
+        }
         return HeteroBatch.from_parts(schema, *join_graphs(items, ndata, relations, ragged, has_packs))
     if not trusted:
         items = [_as_graph(item, f"graphs[{i}]") for i, item in enumerate(items)]
@@ -171,6 +174,12 @@ def _schema_of(graphs: Sequence[Any]) -> Schema:
                     "call add_reverse_edges on all of them, or on the batch"
                 )
     return Schema(types, relations, reverse_of or None)
+
+
+def _no_edges(graph: HeteroGraph, relation: Relation) -> Bipartite:
+    """Its number of sources is never read."""
+    indptr = torch.zeros(graph._num_nodes.get(relation[2], 0) + 1, dtype=torch.int32, device=graph.device)
+    return Bipartite(Topology(indptr, indptr[:0], None, 0), None, {})
 
 
 def _as_list(graphs: Any) -> list[Any]:

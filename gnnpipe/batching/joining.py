@@ -24,42 +24,43 @@ from gnnpipe.topology import Topology
 
 # Graphs with at most this many nodes and edges, on average, keep a copy of their structure that is quick to join.
 _SMALL = 2048
-_DTYPE = attrgetter("dtype")
+_Bytes = tuple[bytes, bytes, bytes]
+# Mapped over many graphs, these cost less than a comprehension.
+_DTYPE, _ROWS, _NUM_EDGES, _WEIGHT, _EDATA, _GDATA = map(
+    attrgetter, ("dtype", "rows", "num_edges", "edge_weight", "edata", "gdata")
+)
 
 
 def join_graphs(
     graphs: Sequence[Graph | HeteroGraph],
-    ndata: Mapping[Any, Sequence[Fields | None]],  # by type, each graph's; None where it lacks the type
-    relations: Mapping[Any, Sequence[Graph | Bipartite | None]],  # the same by relation
+    ndata: Mapping[Any, Sequence[Fields]],  # by type, each graph's
+    relations: Mapping[Any, Sequence[Graph | Bipartite]],  # the same by relation
     ragged: Collection[str],
     has_packs: bool,
     trusted: bool = True,
 ) -> tuple[Parts, Tensor]:
     """The parts and sizes of the pack. The one type of plain graphs is None. Unless `trusted`, edges are checked."""
     device, number = graphs[0].device, {key: t for t, key in enumerate(ndata)}
-    counts = [[0 if data is None else data.rows or 0 for data in each] for each in ndata.values()]
-    topologies = [
-        [_no_edges(ndata[dst][i], device) if edges is None else edges.topology for i, edges in enumerate(each)]
-        for (_, _, dst), each in relations.items()
-    ]
-    counts += [[part.num_edges for part in each] for each in topologies]
+    topologies = [[edges.topology for edges in each] for each in relations.values()]
+    counts = [map(_ROWS, each) for each in ndata.values()] + [map(_NUM_EDGES, each) for each in topologies]
     table = np.fromiter(chain(*counts), np.int64, len(counts) * len(graphs)).reshape(len(counts), -1)
     sizes, ends = torch.from_numpy(table).to(device), table.cumsum(1)
     starts, totals, on_cpu = ends - table, ends[:, -1].tolist(), sizes.is_cpu
     joined, weights, edata = [], [], []
     for k, ((key, each), parts) in enumerate(zip(relations.items(), topologies, strict=True), len(ndata)):
         src, dst = number[key[0]], number[key[2]]
-        if trusted and on_cpu and totals[dst] + totals[k] <= _SMALL * len(graphs) and totals[src] < 2**31:
-            joined.append(Topology(*_from_bytes(parts, totals[dst], starts[src], starts[k], table[k]), totals[src]))
+        is_small = trusted and on_cpu and totals[dst] + totals[k] <= _SMALL * len(graphs)
+        if is_small and (kept := _bytes_of(parts)):
+            joined.append(Topology(*_from_bytes(kept, totals[dst], starts[src], starts[k], table[k]), totals[src]))
         else:
             if not trusted:
                 _check_entries(parts, sizes)
             whole = Topology(*compiled(join_degrees)(*_concatenated(parts), sizes[src], sizes[k]), totals[src])
             joined.append(whole if trusted else whole.validated("graphs").moved(Tensor.long))
-        given = [None if edges is None else edges.edge_weight for edges in each]
+        given = [*map(_WEIGHT, each)]
         weights.append(None if {*map(type, given)} == {NoneType} else join_weights(given, pointers(sizes[k])))
         name = "edata" if key[1] is None else f"relations[{key}].edata"
-        edata.append(join_fields([None if edges is None else edges.edata for edges in each], name))
+        edata.append(join_fields([*map(_EDATA, each)], name))
     nodes = [join_fields(each, "ndata" if key is None else f"ndata[{key!r}]") for key, each in ndata.items()]
     if has_packs:
         sizes = torch.cat(
@@ -67,12 +68,6 @@ def join_graphs(
         )
     gdata = _join_gdata(graphs, ragged, has_packs)
     return Parts(nodes, joined, weights, edata, gdata, totals[: len(nodes)]), sizes
-
-
-def _no_edges(destinations: Fields | None, device: torch.device) -> Topology:
-    """Its number of sources is never read."""
-    indptr = torch.zeros(getattr(destinations, "rows", 0) + 1, dtype=torch.int32, device=device)
-    return Topology(indptr, indptr[:0], None, 0)
 
 
 def _own_sizes(graph: Graph | HeteroGraph, total: Tensor, keys: list[Any]) -> Tensor:
@@ -113,19 +108,18 @@ def _concatenated(parts: Sequence[Topology]) -> tuple[Tensor, Tensor, Tensor | N
 
 
 def _from_bytes(
-    parts: Sequence[Topology], num_dst: int, first_src: Array, first_edge: Array, num_edges: Array
+    kept: list[_Bytes], num_dst: int, first_src: Array, first_edge: Array, num_edges: Array
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """`join_degrees` for small parts on the CPU, where the cost is per piece and per call.
 
     Python joins a piece of bytes ten times as fast as torch joins a tensor, and NumPy's calls cost a third of torch's.
     """
-    kept = [part.as_bytes for part in parts]
-    rows, columns, ids = zip(*(kept if all(kept) else _keep_bytes(parts)), strict=True)
+    rows, columns, ids = zip(*kept, strict=True)
     has_ids = any(ids)
     if has_ids and not all(ids):
-        counting = np.arange(num_edges.max(), dtype=np.int32).tobytes()
+        counting = np.arange(num_edges.max(), dtype=np.uint16).tobytes()
         ids = tuple([own or counting[: len(indices)] for indices, own in zip(columns, ids, strict=True)])
-    joined = np.frombuffer(b"".join((bytes(4), *rows, *columns, *ids)), np.int32)
+    joined = np.frombuffer(b"".join((bytes(2), *rows, *columns, *ids)), np.uint16)
     indices, per_edge = first_src.repeat(num_edges), joined[num_dst + 1 :]
     indices += per_edge[: len(indices)]
     edge_ids = None
@@ -135,11 +129,18 @@ def _from_bytes(
     return torch.from_numpy(joined[: num_dst + 1].cumsum(dtype=np.int64)), torch.from_numpy(indices), edge_ids
 
 
-def _keep_bytes(parts: Sequence[Topology]) -> list[tuple[bytes, bytes, bytes]]:
-    rows, columns, ids = (b"" if each is None else each.int().numpy().tobytes() for each in _concatenated(parts))
+def _bytes_of(parts: Sequence[Topology]) -> list[_Bytes] | None:
+    """What each part keeps from now on; None if the numbers of one do not fit 16 bits."""
+    kept: list[Any] = [part.as_bytes for part in parts]
+    if all(kept):
+        return kept
+    if any(max(part.num_src, part.num_edges) >= 2**16 for part in parts):
+        return None
+    arrays = _concatenated(parts)
+    rows, columns, ids = (b"" if each is None else each.numpy().astype(np.uint16).tobytes() for each in arrays)
     kept, row, edge = [], 0, 0
     for part in parts:
-        row_end, edge_end = row + 4 * part.num_dst, edge + 4 * part.num_edges
+        row_end, edge_end = row + 2 * part.num_dst, edge + 2 * part.num_edges
         part.as_bytes = rows[row:row_end], columns[edge:edge_end], b"" if part.edge_ids is None else ids[edge:edge_end]
         kept.append(part.as_bytes)
         row, edge = row_end, edge_end
@@ -167,7 +168,7 @@ def _edges_of_given(per_graph: Sequence[Tensor | None], edge_ptr: Tensor) -> Ten
 def _join_gdata(graphs: Sequence[Graph | HeteroGraph], ragged: Collection[str], has_packs: bool) -> dict[str, Tensor]:
     if isinstance(ragged, str):
         raise TypeError(f"ragged must be a list of names, such as [{ragged!r}]")
-    gdata = [graph.gdata for graph in graphs]
+    gdata = [*map(_GDATA, graphs)]
     for key in ragged:
         if key not in gdata[0]:
             raise ValueError(f"ragged names {key!r}, but graphs[0].gdata has the keys {sorted(gdata[0])}")
@@ -184,26 +185,24 @@ def _join_gdata(graphs: Sequence[Graph | HeteroGraph], ragged: Collection[str], 
 
 
 def join_fields(
-    fields: Sequence[Mapping[str, Tensor] | None], name: str, stack: bool = False, ragged: Collection[str] = ()
+    fields: Sequence[Mapping[str, Tensor]], name: str, stack: bool = False, ragged: Collection[str] = ()
 ) -> dict[str, Tensor]:
     """Each key's columns end to end, or with `stack` each graph's value as a row.
 
-    All must agree in keys, dtypes and shapes, except for those that are None or have no rows.
+    All must agree in keys, dtypes and shapes, except for those that have no rows.
     """
     try:
-        return _join_alike(fields, name, stack, ragged)
+        return _join_alike(fields, fields, name, stack, ragged)
     except (TypeError, ValueError):
         filled = [data if getattr(data, "rows", None) != 0 else None for data in fields]
-        first = next(i for i, data in enumerate(fields) if data is not None)
-        if all(data is None for data in filled):
-            filled[first] = fields[first]
-    return _join_alike(filled, name, stack, ragged)
+    given = [data for data in filled if data is not None] or [max(fields, key=len)]
+    return _join_alike(given, filled, name, stack, ragged)
 
 
 def _join_alike(
-    fields: Sequence[Mapping[str, Tensor] | None], name: str, stack: bool, ragged: Collection[str]
+    given: Sequence[Any], fields: Sequence[Mapping[str, Tensor] | None], name: str, stack: bool, ragged: Collection[str]
 ) -> dict[str, Any]:
-    given: list[Any] = [data for data in fields if data is not None]
+    """Joins `given`. `fields` has them in their places in the user's list, for errors."""
     try:
         # Indexing a subclass of dict is several times as slow as this.
         columns = {key: [*map(dict.__getitem__, given, repeat(key))] for key in given[0]}
@@ -250,8 +249,9 @@ def _join_indptrs(parts: Sequence[Topology]) -> Tensor:
 
 
 def _check_alike(values: Sequence[Any], label: str, describe: Callable[[Any], str]) -> None:
-    (first, expected), *others = [(i, describe(value)) for i, value in enumerate(values) if value is not None]
-    for i, found in others:
+    described = ((i, describe(value)) for i, value in enumerate(values) if value is not None)
+    first, expected = next(described, (0, ""))
+    for i, found in described:
         if found != expected:
             error = TypeError if describe in (_kind, _dtype) else ValueError
             way_out = ", or name the key in ragged=" if describe is _shape else ""

@@ -218,6 +218,13 @@ def test_large_graphs_keep_no_copy_of_their_edges():
     assert g.topology.as_bytes is None
 
 
+@pytest.mark.parametrize("count", [2**16 - 1, 2**16, 2**16 + 1])
+def test_one_large_graph_among_many_small_ones(count):
+    for large in (Graph.from_edges([count - 1], [0]), Graph.from_edges(torch.arange(count).flip(0) % 2, [0] * count)):
+        for _ in range(2):
+            assert batch([large, *[edge()] * 100])[0].edge_index.equal(large.edge_index)
+
+
 @given(graph_lists, st.lists(st.lists(st.integers(0, 3), max_size=4), min_size=1, max_size=4))
 def test_several_batches_in_one_gather(device, members, lists):
     packed = batch(members).to(device)
