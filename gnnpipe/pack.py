@@ -188,13 +188,13 @@ def _take_structure(
     end = size.cumsum(1)  # [num_ranges, len(ids)] across all batches
     back = chosen[num_ranges:] - end  # from an entry's place in the result to its old number
     if len(counts) == 1:
-        sizes, totals, moved = (_tensor(size),), [[total] for total in size.sum(1).tolist()], back
+        sizes, totals, moved = [_tensor(size)], [[total] for total in size.sum(1).tolist()], back
     else:
         lengths = torch.tensor(counts, dtype=torch.int64, device=ids.device)
         bounds = torch.constant_pad_nd(_tensor(end), [1, 0]).index_select(1, pointers(lengths))
         # From its number in its own batch to its old one.
         moved = back + _array(bounds[:, :-1].repeat_interleave(lengths, 1, output_size=len(ids)))
-        sizes, totals = _tensor(size).split_with_sizes(counts, 1), bounds.diff().tolist()
+        sizes, totals = [*_tensor(size).split_with_sizes(counts, 1)], bounds.diff().tolist()
     entries = [_repeated(back[k], size[k], sum(totals[k])) for k in range(num_ranges)]
     for each in entries:
         each += _counting(len(each), ids)
