@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast, overload
 
 import numpy as np
@@ -140,7 +141,7 @@ class Pack(Castable, Generic[One]):
     def _index(self) -> tuple[Tensor, list[tuple[Topology, Tensor, int, int]]]:
         """The structure, as `_take_structure` reads it."""
         topologies = zip(self._parts().topologies, self._ends, strict=True)
-        relations = [(whole, whole.indptr.diff(), *ends) for whole, ends in topologies]
+        relations = [(whole, whole.indptr.diff().long(), *ends) for whole, ends in topologies]
         return torch.cat([self._sizes, self._sizes.cumsum(1)]), relations
 
     def _position(self, index: object) -> int:
@@ -152,7 +153,9 @@ class Pack(Castable, Generic[One]):
         return number % self.num_graphs
 
     def _graph_index(self, node_type: int, num_nodes: int) -> Tensor:
-        return row_of_entries(pointers(self._sizes[node_type]), num_nodes)
+        if torch.compiler.is_compiling():
+            return row_of_entries(pointers(self._sizes[node_type]), num_nodes)
+        return _tensor(_repeated(_counting(len(self), self._sizes), _array(self._sizes)[node_type], num_nodes))
 
     def _pool(self, node_type: int, x: Tensor, reduce: Reduce) -> Tensor:
         self._settle()
@@ -193,7 +196,7 @@ def _take_structure(
         lengths = torch.tensor(counts, dtype=torch.int64, device=ids.device)
         bounds = torch.constant_pad_nd(_tensor(end), [1, 0]).index_select(1, pointers(lengths))
         # From its number in its own batch to its old one.
-        moved = back + _array(bounds[:, :-1].repeat_interleave(lengths, 1, output_size=len(ids)))
+        moved = [each + _repeated(_array(bounds)[k, :-1], _array(lengths), len(ids)) for k, each in enumerate(back)]
         sizes, totals = [*_tensor(size).split_with_sizes(counts, 1)], bounds.diff().tolist()
     entries = [_repeated(back[k], size[k], sum(totals[k])) for k in range(num_ranges)]
     for each in entries:
@@ -209,7 +212,8 @@ def _take_structure(
         indptr = _counting(len(entries[dst]) + 1, ids)
         indptr[1:] = _array(degrees).take(entries[dst]).cumsum(0)
         edge_ids = [None] * len(counts) if whole.edge_ids is None else renumbered(whole.edge_ids, k, k)
-        indptrs = _split_pointers(_tensor(indptr), totals[dst])
+        runs = pairwise(accumulate(totals[dst], initial=0))
+        indptrs = [_tensor(indptr[first : last + 1] - indptr[first]) for first, last in runs]
         topologies.append([*map(Topology, indptrs, renumbered(whole.indices, k, src), edge_ids, totals[src])])
     return sizes, totals, [*map(_tensor, entries)], topologies
 
@@ -234,17 +238,6 @@ def _repeated(values: Any, counts: Any, total: int) -> Any:
 
 def _counting(total: int, beside: Tensor) -> Any:
     return np.arange(total, dtype=np.int64) if beside.is_cpu else torch.arange(total, device=beside.device)
-
-
-def _split_pointers(indptr: Tensor, totals: list[int]) -> Sequence[Tensor]:
-    """Pointers from 0 for each run of `totals` rows. Two neighbours both need the pointer between them."""
-    if len(totals) == 1:
-        return [indptr]
-    lengths = [total + 1 for total in totals]
-    length = torch.tensor(lengths, dtype=torch.int64, device=indptr.device)
-    run = torch.repeat_interleave(length, output_size=sum(lengths))
-    taken = indptr.gather(0, torch.arange(run.size(0), device=run.device).sub_(run))
-    return taken.sub_(taken.gather(0, pointers(length)[:-1]).gather(0, run)).unsafe_split_with_sizes(lengths)
 
 
 def _taken(data: Mapping[str, Tensor], rows: Tensor) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,6 +73,21 @@ class Batch(Graph, Pack[Graph]):
     def graph_index(self) -> Tensor:
         """[num_nodes] int64: the graph that each node is in."""
         return self._graph_index(0, self.num_nodes)
+
+    @structure
+    def edge_index(self) -> Tensor:
+        """[2, num_edges] int64: sources above destinations."""
+        rows = self.topology
+        if torch.compiler.is_compiling() or not rows.indptr.is_cpu:
+            return rows.edge_index()
+        # Every step of training reads it from a new, small batch, where NumPy's calls take half the time.
+        pairs = np.empty((2, rows.num_edges), np.int64)
+        ids = slice(None) if rows.edge_ids is None else rows.edge_ids.numpy()
+        pairs[0][ids], pairs[1][ids] = (
+            rows.indices.numpy(),
+            np.bincount(rows.indptr.numpy()[1:], minlength=1)[:-1].cumsum(),
+        )
+        return torch.from_numpy(pairs)
 
     def __matmul__(self, x: Tensor) -> Tensor:
         return aggregate(self, x, "sum")
