@@ -28,7 +28,7 @@ def gcn_norm(graph: AnyGraph, *, self_loops: bool = True) -> AnyGraph:
     ([[1, 2, 3, 0, 1, 2, 3], [0, 0, 0, 0, 1, 2, 3]], [0.5, 0.5, 0.5, 0.25, 1.0, 1.0, 1.0])
     """
     parts_of(graph)
-    if self_loops and type(graph) is Graph and (looped := _normalized_with_loops(graph)) is not None:
+    if self_loops and type(graph) is Graph and (looped := _normalized_with_loops(cast(Graph, graph))) is not None:
         return cast(AnyGraph, looped)
     result = add_self_loops(graph) if self_loops else graph
     if self_loops and any(_loops_repeat(edges) for edges, is_square in _relations(result) if is_square):
