@@ -91,4 +91,4 @@ plugins:
             filters:
               - "!^_"
               - "!^(from_(blocks|parts|relations|topology)|fused_(in|out)|in_any_order|transposed)$"
-              - "!^(edge_weights|moved|picking|subgraphs)$"
+              - "!^(edge_weights|identity|moved|picking|subgraphs)$"

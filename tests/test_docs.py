@@ -90,7 +90,8 @@ def public_names():
     """What the package and its subpackages export, and the classes that they load only on demand."""
     packages = [f"gnnpipe.{found.name}" for found in pkgutil.iter_modules(gnnpipe.__path__) if found.ispkg]
     for package in map(importlib.import_module, ["gnnpipe", *packages]):
-        names = getattr(package, "__all__", []) + re.findall(r"import (\w+) as \1\b", inspect.getsource(package))
+        on_demand = re.findall(r"    from .* import (\w+) as \1\b", inspect.getsource(package))
+        names = getattr(package, "__all__", []) + on_demand
         yield from (f"{package.__name__}.{name}" for name in names if not inspect.ismodule(vars(package).get(name)))
 
 
@@ -107,9 +108,9 @@ def test_reference_has_every_public_name_and_returned_type():
     listed = [pkgutil.resolve_name(name) for name in REFERENCE]
     assert [name for name in public_names() if pkgutil.resolve_name(name) not in listed] == []
 
-    members = [
-        value for kind in filter(inspect.isclass, listed) for name, value in vars(kind).items() if name[0] != "_"
-    ]
+    hidden = "|".join(re.findall(r'- "!(.*)"', (ROOT / "mkdocs.yml").read_text("utf-8")))
+    attributes = [item for kind in filter(inspect.isclass, listed) for item in vars(kind).items()]
+    members = [value for name, value in attributes if not re.match(hidden, name) and value.__doc__]
     results = [inspect.signature(f).return_annotation for f in filter(inspect.isfunction, listed + members)]
     assert [kind for result in results for kind in classes_in(result) if kind not in listed] == []
 

@@ -87,8 +87,9 @@ def infer_layerwise(
             Put modules in evaluation mode first.
         x: the first layer's input, as in `NodeLoader`.
         max_edges: the most edges in one call of a layer, unless a single node has more.
-        folder: where to keep the layers' outputs, in unnamed memory-mapped files. By default they are in memory.
-        device: where the layers run.
+        folder: where to keep the layers' outputs, in memory-mapped files that vanish with their tensors. A full disk
+            is an OSError. By default they are in memory.
+        device: where the layers run; by default, where the graph is.
         num_threads: as in `Loader`.
         progress: show how far it is, on standard error.
 

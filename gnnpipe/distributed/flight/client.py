@@ -72,9 +72,10 @@ def connect(
         address: "localhost:8815", or "grpc+tls://host:8815" for any other machine.
         token: the server's secret. None is needed for a server of this user's on this machine that was given none.
         certificate: a PEM file of the certificates to trust, in place of the system's.
-        timeout: the seconds that a call may take, with all its tries.
-        retries: how often a call tries again when the server is unreachable. The default lasts half a minute.
-        edata: the edge data that blocks bring along; by default all.
+        timeout: the seconds that a call may take, with all its tries, before a TimeoutError.
+        retries: how often a call tries again when the server is unreachable, before a ConnectionError. The default
+            lasts half a minute.
+        edata: the names of the edge data that blocks bring along; by default all.
     """
     return RemoteStore(Address.parse(address), token, certificate, timeout, retries, edata)
 
