@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gnnpipe.kernels.compiler import compiled
 from gnnpipe.kernels.rows.numbering import number_nodes
 from gnnpipe.kernels.rows.ragged import concatenate_ranges, count_below
-from gnnpipe.kernels.rows.sorting import sort_columns
+from gnnpipe.kernels.rows.sorting import sort_columns, sort_rows
 from gnnpipe.kernels.sample.layers import sample_layers
 from gnnpipe.sampling.arguments import Options
 from gnnpipe.sampling.plain import Plain
@@ -80,3 +80,19 @@ def test_long_edge_lists_are_sorted_in_bands(device, num_nodes):
     assert topology.edge_ids.long().equal(order)
     assert topology.indices.long().equal(src[order])
     assert topology.rows().equal(dst[order])
+
+
+@pytest.mark.parametrize("num_labels", [3, 5000, 2**30])
+@pytest.mark.parametrize(
+    ("rows", "low", "high"),
+    [(50, 0, 9), (4000, 1, 1), (2000, 4, 4), (900, 0, 9), (80_000, 0, 8), (20, 0, 500), (90, 0, 500), (2, 0, 400_000)],
+)
+def test_rows_are_sorted_stably_by_every_method(rows, low, high, num_labels):
+    count = torch.randint(low, high + 1, (rows,))
+    indptr = torch.cat([count[:1] * 0, count.cumsum(0)]).int()
+    labels = torch.randint(num_labels, (int(indptr[-1]),), dtype=torch.int32)
+    labels[-1] = num_labels - 1
+    expected = (torch.arange(rows).repeat_interleave(count) * num_labels + labels).argsort(stable=True)
+    ordered, order = compiled(sort_rows)(indptr, labels, num_labels)
+    assert order.long().equal(expected)
+    assert ordered.equal(labels[expected].long())

@@ -62,7 +62,8 @@ def ramps(first: Tensor, step: int, indptr: Tensor, total: int) -> Tensor:
 
 def row_of_entries(indptr: Tensor, total: int) -> Tensor:
     """[total] int64: the row that each entry is in."""
-    return ramps(torch.arange(indptr.size(0) - 1, device=indptr.device), 0, indptr, total)
+    ends = indptr[1:].long()
+    return ends.new_zeros([total + 1]).scatter_add_(0, ends, torch.ones_like(ends))[:total].cumsum_(0)
 
 
 def list_entries(indptr: Tensor, columns: Tensor, row_bounds: list[int], names: Tensor | None) -> Tensor:
@@ -71,9 +72,8 @@ def list_entries(indptr: Tensor, columns: Tensor, row_bounds: list[int], names: 
     if names is None and len(row_bounds) > 2:
         bounds = torch.tensor(row_bounds, device=indptr.device)
         names = ramps(torch.zeros_like(bounds[1:]), 1, bounds, n)
-    if names is None:
-        names = torch.arange(n, device=indptr.device)
-    return torch.stack([columns, ramps(names, 0, indptr, columns.size(0))])
+    total = columns.size(0)
+    return torch.stack([columns, row_of_entries(indptr, total) if names is None else ramps(names, 0, indptr, total)])
 
 
 def concatenate_ranges(start: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
