@@ -203,7 +203,7 @@ class Block(Adjacency, Castable):
     def _gather(self) -> dict[str, Column]:
         draw, ids = self._draw, self.edge_ids
         if draw is not None and self._count_writes():
-            ids = draw.drawn_ids().index_select(0, draw.order()).long()
+            ids = draw.sorted_ids()
         return {**{key: take_rows(data, ids) for key, data in self._ungathered.items()}, **self._edata}
 
     _wide_indptr, _sorted, _sorted_ids = derived(_widen), derived(_sort), derived(_look_up)

@@ -1,7 +1,6 @@
 """A sampled layer's edges in the order that they were drawn."""
 
-from collections.abc import Callable
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 
 from gnnpipe.adjacency import Adjacency
 from gnnpipe.kernels.compiler import compiled_without_grad
-from gnnpipe.kernels.rows.ragged import list_entries
+from gnnpipe.kernels.rows.ragged import list_entries, repeat_by_bounds
 from gnnpipe.kernels.rows.sorting import sort_rows, sort_rows_at_once
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.memory import split_copies
@@ -24,6 +23,7 @@ class Parts(NamedTuple):
     row_bounds: list[int]  # [num_parts + 1]
     edge_bounds: list[int]  # [num_parts + 1]
     row_dst: Tensor | None = None  # [num_rows] int64: each row's destination; None if a part has a row for all
+    first_ids: Sequence[int] = ()  # the edge id from which each part counts its own; none if all count from 0
 
 
 class Draw(Adjacency):
@@ -34,7 +34,7 @@ class Draw(Adjacency):
 
     parts = Parts([], [])
     _whole: "Draw | None" = None
-    _number = _begin = _first_id = 0
+    _number = _begin = 0
 
     def __init__(
         self, indptr: Tensor, columns: Tensor, num_src: int, positions: Tensor, graph_ids: Tensor | None
@@ -43,42 +43,65 @@ class Draw(Adjacency):
         self.topology, self._weight = Topology(indptr, columns, None, num_src), None
         self._positions, self._graph_ids = positions, graph_ids
 
-    def part(self, number: int, indptr: Tensor, columns: Tensor, num_src: int, first_id: int) -> "Draw":
-        """One of its `parts`, whose edge ids count from `first_id`."""
+    def part(self, number: int, indptr: Tensor, columns: Tensor, num_src: int) -> "Draw":
+        """One of its `parts`."""
         part = Draw(indptr, columns, num_src, self._positions, self._graph_ids)
-        part._whole, part._number, part._begin, part._first_id = self, number, self.parts.edge_bounds[number], first_id
+        part._whole, part._number, part._begin = self, number, self.parts.edge_bounds[number]
         return part
 
     def drawn_ids(self) -> Tensor:
         """[num_edges] the edge ids, in the order drawn."""
-        positions = self._positions if self._whole is None else self._own(self._positions)
+        whole = self._whole
+        positions = self._positions if whole is None else self._own(self._positions)
         ids = positions if self._graph_ids is None else self._graph_ids.index_select(0, positions)
-        return ids if self._whole is None else ids - self._first_id
+        return ids - whole.parts.first_ids[self._number] if whole is not None and whole.parts.first_ids else ids
 
     def sorted_columns(self) -> Tensor:
         """[num_edges] int64."""
-        return self._sorted[0] if self._whole is None else self._own(self._whole._sorted[0]).clone()
+        if self._whole is None:
+            return self._sorted[0]
+        columns = None if torch.compiler.is_compiling() else self._whole._columns_by_part.pop(self._number, None)
+        return self._own(self._whole._sorted[0]).clone() if columns is None else columns
 
     def sorted_edges(self) -> Tensor:
         """[2, num_edges] int64, in new memory: sorted columns above their destinations."""
-        whole = self._whole
-        if whole is None:
-            row_bounds, _, row_dst = self.parts
-            return _ready(list_entries)(self.topology.indptr, self._sorted[0], row_bounds, row_dst)
-        unclaimed = {} if torch.compiler.is_compiling() else whole._edges_by_part
-        if (edges := unclaimed.pop(self._number, None)) is None:
-            edges = _ready(list_entries)(self.topology.indptr, self._own(whole._sorted[0]), [], None)
+        if self._whole is None:
+            return _ready(list_entries)(
+                self.topology.indptr, self._sorted[0], self.parts.row_bounds, self.parts.row_dst
+            )
+        edges = None if torch.compiler.is_compiling() else self._whole._edges_by_part.pop(self._number, None)
+        if edges is None:
+            edges = _ready(list_entries)(self.topology.indptr, self._own(self._whole._sorted[0]), [], None)
         return edges
+
+    def sorted_ids(self) -> Tensor:
+        """[num_edges] int64, in new memory. Each part's count from its first."""
+        whole, parts = self._whole, self.parts
+        ids = None if whole is None or torch.compiler.is_compiling() else whole._ids_by_part.pop(self._number, None)
+        if ids is None:
+            ids = self.drawn_ids().index_select(0, self.order()).long()
+        if parts.first_ids:
+            ids -= _ready(repeat_by_bounds)(list(parts.first_ids), parts.edge_bounds, ids.device)
+        return ids
+
+    # Each part takes its piece of these once. To cut all in one call is faster, and passes the GIL on less often.
+
+    @derived
+    def _columns_by_part(self) -> dict[int, Tensor]:
+        return self._by_part(self.sorted_columns())
 
     @derived
     def _edges_by_part(self) -> dict[int, Tensor]:
-        """All at once, as each call of torch passes the GIL among a loader's threads."""
-        sizes = [end - begin for begin, end in pairwise(self.parts.edge_bounds)]
-        return dict(enumerate(split_copies(self.sorted_edges(), sizes, 1)))
+        return self._by_part(self.sorted_edges())
 
-    def sorted_ids(self) -> Tensor:
-        """[num_edges] int64."""
-        return self._sorted_ids if self._whole is None else self._own(self._whole._sorted_ids) - self._first_id
+    @derived
+    def _ids_by_part(self) -> dict[int, Tensor]:
+        return self._by_part(self.sorted_ids())
+
+    def _by_part(self, entries: Tensor) -> dict[int, Tensor]:
+        rows, bounds = self.parts.row_bounds, self.parts.edge_bounds
+        sizes = {i: bounds[i + 1] - bounds[i] for i in range(len(rows) - 1) if rows[i] < rows[i + 1]}
+        return dict(zip(sizes, split_copies(entries, list(sizes.values()), -1), strict=True)) if sizes else {}
 
     def order(self) -> Tensor:
         """[num_edges] where each entry of the sorted rows was drawn."""
@@ -97,15 +120,6 @@ class Draw(Adjacency):
     @derived
     def _sort(self) -> tuple[Tensor, Tensor]:
         return compiled_without_grad(sort_rows)(self.topology.indptr, self.topology.indices, self.num_src)
-
-    @property
-    def _sorted_ids(self) -> Tensor:
-        return self._look_up() if torch.compiler.is_compiling() else self._looked_up
-
-    def _look_up(self) -> Tensor:
-        return self.drawn_ids().index_select(0, self._sorted[1]).long()
-
-    _looked_up = derived(_look_up)
 
 
 def _ready(kernel: Kernel) -> Kernel:

@@ -13,7 +13,7 @@ from gnnpipe.casting import Castable
 from gnnpipe.columns import Column
 from gnnpipe.draw import Draw, Parts
 from gnnpipe.hetero.names import Relation, find_relation, has_relation
-from gnnpipe.kernels.rows.ragged import pointers
+from gnnpipe.kernels.rows.ragged import pointers, repeat_by_bounds
 from gnnpipe.tensors.lazy import derived
 from gnnpipe.tensors.writes import read_only
 
@@ -72,7 +72,7 @@ class HeteroBlock(Castable):
 
     def _hold(self, draw: Draw, rows: TypedRows) -> None:
         self._draw, self._rows = draw, rows
-        draw.parts = Parts(rows.row_bounds, rows.edge_bounds, rows.row_dst)
+        draw.parts = Parts(rows.row_bounds, rows.edge_bounds, rows.row_dst, rows.first_ids)
 
     @staticmethod
     def from_blocks(
@@ -164,7 +164,7 @@ class HeteroBlock(Castable):
             src, dst, edata = self.src_nodes[key[0]], self.dst_nodes[key[2]], self._ungathered.get(key)
             if place in cut:
                 i = cut[place]
-                part = self._draw.part(place, pointers[i], pieces[i], src.shape[0], layout.first_ids[place])
+                part = self._draw.part(place, pointers[i], pieces[i], src.shape[0])
                 part._weight = self._weights.get(key)
                 block = Block.drawn(part, src, dst, None if key in layout.uneven else degrees[i], edata)
             else:
@@ -185,7 +185,11 @@ class HeteroBlock(Castable):
             pointers = [row_ptr[rows[i] : rows[i + 1] + 1] - edges[i] for i in count]
             return pointers, [None if degrees is None else degrees[rows[i] : rows[i + 1]] for i in count]
         begins, row_bounds, edge_bounds = self._as_tensor([[0, *accumulate(lengths)], rows, edges])
-        ends = _repeat(begins[:-1], row_bounds, rows[-1] - rows[0]).add_(row_dst[rows[0] : rows[-1]])
+        ends = (
+            begins[:-1]
+            .repeat_interleave(row_bounds.diff(), output_size=rows[-1] - rows[0])
+            .add_(row_dst[rows[0] : rows[-1]])
+        )
         # One running sum makes every relation's pointers: where one begins, it takes back the edges before.
         steps = row_ptr.new_zeros(sum(lengths) + 1).scatter_(0, begins[1:], edge_bounds.diff().neg_().to(row_ptr.dtype))
         steps[1:].scatter_(0, ends, row_ptr[rows[0] : rows[-1] + 1].diff())
@@ -203,11 +207,8 @@ class HeteroBlock(Castable):
         layout, draw = self._rows, self._draw
         number = {place: i for i, place in enumerate(layout.places.values())}
         numbers = [number[place] for place in range(len(number))]
-        lists = [[*numbers, 0], [*layout.first_ids[: len(numbers)], 0], layout.edge_bounds]
-        relations, first_ids, edge_bounds = self._as_tensor(lists)
-        edges, turn = draw.sorted_edges(), _repeat(None, edge_bounds, layout.edge_bounds[-1])
-        ids = draw.sorted_ids() - first_ids.index_select(0, turn)
-        return TypedEdges(edges[0], edges[1], relations.index_select(0, turn), ids)
+        edges, relations = draw.sorted_edges(), repeat_by_bounds(numbers, layout.edge_bounds, self.device)
+        return TypedEdges(edges[0], edges[1], relations, draw.sorted_ids())
 
     _edge_list = derived(_list_edges)
 
@@ -249,9 +250,3 @@ class HeteroBlock(Castable):
     def __repr__(self) -> str:
         sizes = f"num_dst={self.num_dst}, num_src={self.num_src}"
         return f"HeteroBlock({sizes}, relations={len(self._rows.places)}, edges={self._draw.num_edges})"
-
-
-def _repeat(values: Tensor | None, bounds: Tensor, total: int) -> Tensor:
-    """Each value, or else its number, once for every entry within its bounds."""
-    numbers = torch.repeat_interleave(bounds.diff(), output_size=total)
-    return numbers if values is None else values.index_select(0, numbers)

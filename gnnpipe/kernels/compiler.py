@@ -37,22 +37,29 @@ def scripted_as(name: str) -> Callable[[Kernel], Kernel]:
 
 @functools.cache
 def _compile_without_grad(kernel: FunctionType) -> Callable[..., Any]:
-    function = _compile(kernel)
+    return without_grad(_compile(kernel))
+
+
+def without_grad(function: Kernel) -> Kernel:
+    """Runs it in inference mode, and returns ordinary tensors. Around many kernels, that is paid for once."""
 
     def run(*arguments: Any) -> Any:
+        if torch.is_inference_mode_enabled():
+            return function(*arguments)
         with torch.inference_mode():
             result = function(*arguments)
-        return result if torch.is_inference_mode_enabled() else _ordinary(result, {})
+        return _ordinary(result, {})
 
-    return run
+    return cast(Kernel, run)
 
 
 def _ordinary(result: Any, done: dict[int, torch.Tensor]) -> Any:
-    """The same memory as tensors that autograd may save and users may write, unlike those of inference mode."""
+    """The same values as tensors that autograd may save and users may write, unlike those of inference mode."""
     if isinstance(result, (list, tuple)):
         return type(result)([part if part is None or type(part) is int else _ordinary(part, done) for part in result])
     if isinstance(result, torch.Tensor) and id(result) not in done:
-        done[id(result)] = result.new_empty(0).set_(result)  # type: ignore[call-overload]
+        is_short = result.is_cpu and result.numel() <= 8192  # a copy then takes less than a second call does
+        done[id(result)] = result.clone() if is_short else result.new_empty(0).set_(result)  # type: ignore[call-overload]
     return done.get(id(result), result)
 
 

@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 
 from gnnpipe.block import Block
 from gnnpipe.hetero import HeteroBlock, HeteroGraph
-from gnnpipe.kernels.compiler import compiled_without_grad
+from gnnpipe.kernels.compiler import compiled, compiled_without_grad, without_grad
 from gnnpipe.kernels.pick.rules import Rule
 from gnnpipe.kernels.pick.uniform import Pick
 from gnnpipe.kernels.sample import layers as steps
@@ -90,13 +90,26 @@ def sample_layers(
         table = node_table(count_ids(view), graph.seeds.device)
         if new_take is None:
             return compiled_without_grad(steps.sample_layers)(view, graph.seeds, graph.sizes, rules, table, generator)
-        layers: list[Layer] = []
-        frontiers = [compiled_without_grad(steps.seed_frontier)(view, graph.seeds, graph.sizes)]
-        for layer in reversed(rules):
-            rows, runs, place = compiled_without_grad(steps.plan_runs)(view, frontiers[0], layer, generator)
-            take = new_take(view)
-            found = [take(view, run, layer[0][run[2]], generator) for run in runs]
-            edges, frontier = compiled_without_grad(steps.compact)(view, frontiers[0], rows, found, place, table)
-            layers.insert(0, edges)
-            frontiers.insert(0, frontier)
-        return layers, frontiers
+        return _step_by_step(view, graph.seeds, graph.sizes, rules, table, generator, new_take)
+
+
+@without_grad
+def _step_by_step(
+    view: View,
+    seeds: Tensor,
+    sizes: list[int],
+    rules: list[Rules],
+    table: Tensor | None,
+    generator: Generator | None,
+    new_take: NewTake,
+) -> tuple[list[Layer], list[Frontier]]:
+    layers: list[Layer] = []
+    frontiers = [compiled(steps.seed_frontier)(view, seeds, sizes)]
+    for layer in reversed(rules):
+        rows, runs, place = compiled(steps.plan_runs)(view, frontiers[0], layer, generator)
+        take = new_take(view)
+        found = [take(view, run, layer[0][run[2]], generator) for run in runs]
+        edges, frontier = compiled(steps.compact)(view, frontiers[0], rows, found, place, table)
+        layers.insert(0, edges)
+        frontiers.insert(0, frontier)
+    return layers, frontiers

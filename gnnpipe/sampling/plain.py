@@ -76,7 +76,7 @@ class Plain(Prepared[Block]):
         rows, edges = ([end - begin for begin, end in pairwise(bounds)] for bounds in (row_bounds, edge_bounds))
         pointers = compiled_without_grad(pointers_by_part)(indptr, row_bounds).split_with_sizes([n + 1 for n in rows])
         pieces = zip(range(len(rows)), pointers, columns.split_with_sizes(edges), num_src, strict=True)
-        return list(zip((whole.part(*piece, 0) for piece in pieces), degrees.split_with_sizes(rows), strict=True))
+        return list(zip((whole.part(*piece) for piece in pieces), degrees.split_with_sizes(rows), strict=True))
 
     def _block(self, draw: Draw, src: Tensor, dst: Tensor, degrees: Tensor) -> Block:
         if (weight := self.graph.edge_weight) is not None:

@@ -66,6 +66,12 @@ def row_of_entries(indptr: Tensor, total: int) -> Tensor:
     return ends.new_zeros([total + 1]).scatter_add_(0, ends, torch.ones_like(ends))[:total].cumsum_(0)
 
 
+def repeat_by_bounds(values: list[int], bounds: list[int], device: torch.device) -> Tensor:
+    """[bounds[-1]] int64: `values[i]` from `bounds[i]` up to the next."""
+    table = torch.tensor([values[: len(bounds) - 1] + [0], bounds], device=device)
+    return ramps(table[0, :-1], 0, table[1], bounds[-1])
+
+
 def list_entries(indptr: Tensor, columns: Tensor, row_bounds: list[int], names: Tensor | None) -> Tensor:
     """[2, total] int64: `columns` above their rows, which have `names` or count from 0 at each of `row_bounds`."""
     n = indptr.size(0) - 1
