@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import gnnpipe
+from tests.scripting.exporting import quiet_export
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
@@ -45,6 +46,7 @@ def test_blocks_keep_their_lines():
     assert as_script(page) == "\n\na = 1\n" + "\n" * 6 + "if a:\n    b = 2\n"
 
 
+@quiet_export
 @pytest.mark.filterwarnings(r"ignore:`torch\.jit\.\w+` is deprecated")
 @pytest.mark.filterwarnings("ignore:::(dgl|torchdata|torch_geometric|torch_scatter|torch_sparse)")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
