@@ -135,7 +135,7 @@ class Loader(Shareable, Generic[Item]):
 
     def default_thread_count(self) -> int:
         # A thread's collective calls could cross those that the loop makes on the same store.
-        return suitable_thread_count() if self.collective is None else 0
+        return suitable_thread_count(self.batches_per_task > 1) if self.collective is None else 0
 
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank."""

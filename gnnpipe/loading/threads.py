@@ -25,10 +25,13 @@ _changing_default = threading.Lock()
 _last_in_line: dict[int, threading.Event] = {}
 
 
-def suitable_thread_count() -> int:
-    """A thread per core of this rank, but no more than Python's share of the work can keep busy."""
+def suitable_thread_count(small_batches: bool = False) -> int:
+    """A thread per core of this rank, but no more than the GIL can keep busy.
+
+    A large batch holds it for up to a tenth of its time, and a small one for nearly a quarter.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 8))
+    return max(1, min(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 4 if small_batches else 8))
 
 
 def run_ahead(
