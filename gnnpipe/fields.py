@@ -1,6 +1,6 @@
 """Named node, edge or graph data, checked as it is set."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -14,6 +14,14 @@ _ROW_KINDS = {"ndata": "nodes", "edata": "edges", "gdata": "graphs"}
 Value = TypeVar("Value")
 
 
+def _removing(method: Callable[..., object]) -> Callable[..., object]:
+    def remove(fields: "Fields", *arguments: object) -> object:
+        fields.watch(None)
+        return method(fields, *arguments)
+
+    return remove
+
+
 class Fields(dict[str, Tensor]):
     """A dict of columns on one device, each with `rows` rows. Where that is None, any shape or a string will do.
 
@@ -21,11 +29,18 @@ class Fields(dict[str, Tensor]):
     The constructor trusts `tensors`; whatever is set later is converted and checked.
     """
 
-    __slots__ = ("device", "name", "rows")
+    __slots__ = ("device", "memo", "name", "rows")
 
     def __init__(self, name: str, rows: int | None, device: torch.device, tensors: Mapping[str, Tensor]) -> None:
         dict.__init__(self, tensors)
         self.name, self.rows, self.device = name, rows, device
+        self.memo: list[object] | None = None
+
+    def watch(self, memo: list[object] | None) -> None:
+        """Has `memo` emptied as soon as a column is set or removed. Any other is emptied now."""
+        if self.memo is not None and self.memo is not memo:
+            self.memo.clear()
+        self.memo = memo
 
     @classmethod
     def checked(
@@ -44,7 +59,11 @@ class Fields(dict[str, Tensor]):
             if isinstance(column, str):
                 raise TypeError(f"{label} is one string, but needs one for each of {self.rows} {_ROW_KINDS[self.name]}")
             check_rows(column, label, self.rows, _ROW_KINDS[self.name])
+        self.watch(None)
         dict.__setitem__(self, key, column)  # type: ignore[misc]
+
+    if not TYPE_CHECKING:
+        __delitem__, pop, popitem, clear = map(_removing, (dict.__delitem__, dict.pop, dict.popitem, dict.clear))
 
     def update(self, *others: object, **named: ColumnLike) -> None:
         for key, value in dict(*others, **named).items():
@@ -76,7 +95,8 @@ class FieldsAttribute:
 
     def __set__(self, instance: object, data: Mapping[str, ColumnLike]) -> None:
         state = vars(instance)
-        old = state.get(self.name)
+        if (old := state.get(self.name)) is not None:
+            old.watch(None)
         state[self.name] = data if old is None or old is data else Fields.checked(old.name, old.rows, old.device, data)
 
     if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """A graph with its node, edge and graph data."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -45,6 +46,11 @@ class Graph(Adjacency):
         check_square(given.topology, "adj")
         topology = given.topology if given is adj else given.topology.validated("adj")
         self._fill(topology, given.edge_weight, ndata, edata, gdata)
+
+    @cached_property
+    def _memo(self) -> list[object]:
+        """What `batch` notes about a small graph for the next time. Its data watch it."""
+        return []
 
     def _fill(self, topology: Topology, weight: Tensor | None, ndata: Data, edata: Data, gdata: Data) -> None:
         Adjacency.__init__(self, topology, weight)

@@ -24,7 +24,7 @@ class Topology:
     A *position* indexes `indices`; an *edge id* indexes the user's per-edge arrays.
     """
 
-    # Row lengths, columns and edge ids as int32, which `batch` leaves on a small graph for the next time.
+    # Row lengths, columns and edge ids as uint16, which `batch` leaves on a small graph for the next time.
     as_bytes: tuple[bytes, bytes, bytes] | None = None
 
     def __init__(self, indptr: Tensor, indices: Tensor, edge_ids: Tensor | None, num_src: int) -> None:
