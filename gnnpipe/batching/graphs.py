@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gnnpipe.adjacency import as_adjacency, check_square
 from gnnpipe.aggregation import Reduce, aggregate
-from gnnpipe.batching.joining import join_graphs
+from gnnpipe.batching.joining import join_graphs, join_noted, join_plain
 from gnnpipe.columns import take_rows
 from gnnpipe.fields import Fields
 from gnnpipe.graph import Data, Graph
@@ -153,10 +153,10 @@ def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str
     """
     items = _as_list(graphs)
     kinds = set(map(type, items))
-    trusted, has_packs = kinds == {Graph}, False
-    if not trusted:
-        trusted, has_packs = all(issubclass(kind, Graph) for kind in kinds), any(issubclass(k, Pack) for k in kinds)
-    if not trusted and any(issubclass(kind, HeteroGraph) for kind in kinds):
+    if kinds == {Graph} and not ragged:
+        return Batch.from_parts(*join_noted(items))
+    has_packs = any(issubclass(kind, Pack) for kind in kinds)
+    if any(issubclass(kind, HeteroGraph) for kind in kinds):
         schema = _schema_of(items)
         nothing = Fields("ndata", 0, items[0].device, {})
         ndata = {key: [graph._ndata.get(key, nothing) for graph in items] for key in schema.types}
@@ -164,10 +164,10 @@ def batch(graphs: Iterable[Graph | Tensor | HeteroGraph], ragged: Collection[str
             key: [graph._relations.get(key) or _no_edges(graph, key) for graph in items] for key in schema.relations
         }
         return HeteroBatch.from_parts(schema, *join_graphs(items, ndata, relations, ragged, has_packs))
+    trusted = all(issubclass(kind, Graph) for kind in kinds)
     if not trusted:
         items = [_as_graph(item, f"graphs[{i}]") for i, item in enumerate(items)]
-    plain = {None: [graph.ndata for graph in items]}, {(None, None, None): items}
-    return Batch.from_parts(*join_graphs(items, *plain, ragged, has_packs, trusted))
+    return Batch.from_parts(*join_plain(items, ragged, has_packs, trusted))
 
 
 def _schema_of(graphs: Sequence[Any]) -> Schema:

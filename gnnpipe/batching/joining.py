@@ -1,6 +1,7 @@
 """Joins the structure and the data of many graphs, with a fixed number of tensor operations."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate, chain, repeat
 from operator import attrgetter, countOf
 from types import NoneType
@@ -26,8 +27,8 @@ from gnnpipe.topology import Topology
 _SMALL = 2048
 _Bytes = tuple[bytes, bytes, bytes]
 # Mapped over many graphs, these cost less than a comprehension.
-_DTYPE, _ROWS, _NUM_EDGES, _WEIGHT, _EDATA, _GDATA = map(
-    attrgetter, ("dtype", "rows", "num_edges", "edge_weight", "edata", "gdata")
+_DTYPE, _ROWS, _NUM_EDGES, _WEIGHT, _NDATA, _EDATA, _GDATA, _MEMO = map(
+    attrgetter, ("dtype", "rows", "num_edges", "edge_weight", "ndata", "edata", "gdata", "_memo")
 )
 
 
@@ -43,13 +44,12 @@ def join_graphs(
     device, number = graphs[0].device, {key: t for t, key in enumerate(ndata)}
     topologies = [[edges.topology for edges in each] for each in relations.values()]
     counts = [map(_ROWS, each) for each in ndata.values()] + [map(_NUM_EDGES, each) for each in topologies]
-    table = np.fromiter(chain(*counts), np.int64, len(counts) * len(graphs)).reshape(len(counts), -1)
-    sizes, ends = torch.from_numpy(table).to(device), table.cumsum(1)
-    starts, totals, on_cpu = ends - table, ends[:, -1].tolist(), sizes.is_cpu
+    table, starts, totals = _table(counts, len(graphs))
+    sizes = torch.from_numpy(table).to(device)
     joined, weights, edata = [], [], []
     for k, ((key, each), parts) in enumerate(zip(relations.items(), topologies, strict=True), len(ndata)):
         src, dst = number[key[0]], number[key[2]]
-        is_small = trusted and on_cpu and totals[dst] + totals[k] <= _SMALL * len(graphs)
+        is_small = trusted and sizes.is_cpu and totals[dst] + totals[k] <= _SMALL * len(graphs)
         if is_small and (kept := _bytes_of(parts)):
             joined.append(Topology(*_from_bytes(kept, totals[dst], starts[src], starts[k], table[k]), totals[src]))
         else:
@@ -57,8 +57,7 @@ def join_graphs(
                 _check_entries(parts, sizes)
             whole = Topology(*compiled(join_degrees)(*_concatenated(parts), sizes[src], sizes[k]), totals[src])
             joined.append(whole if trusted else whole.validated("graphs").moved(Tensor.long))
-        given = [*map(_WEIGHT, each)]
-        weights.append(None if {*map(type, given)} == {NoneType} else join_weights(given, pointers(sizes[k])))
+        weights.append(_weights_of(each, sizes, k))
         name = "edata" if key[1] is None else f"relations[{key}].edata"
         edata.append(join_fields([*map(_EDATA, each)], name))
     nodes = [join_fields(each, "ndata" if key is None else f"ndata[{key!r}]") for key, each in ndata.items()]
@@ -68,6 +67,66 @@ def join_graphs(
         )
     gdata = _join_gdata(graphs, ragged, has_packs)
     return Parts(nodes, joined, weights, edata, gdata, totals[: len(nodes)]), sizes
+
+
+def join_plain(graphs: list[Graph], ragged: Collection[str], has_packs: bool, trusted: bool) -> tuple[Parts, Tensor]:
+    return join_graphs(graphs, {None: [*map(_NDATA, graphs)]}, {(None, None, None): graphs}, ragged, has_packs, trusted)
+
+
+def join_noted(graphs: list[Graph]) -> tuple[Parts, Tensor]:
+    """`join_plain`, for graphs that come again. A third of its time is the cache misses on the way to their columns.
+
+    So each small graph notes its keys, sizes, bytes and columns in one list, which its data empty when they change.
+    """
+    memos = [*map(_MEMO, graphs)]
+    if all(memos) and (found := _from_memos(graphs, memos)) is not None:
+        return found
+    parts, sizes = join_plain(graphs, (), False, True)
+    if all(is_dense(column) for data in (*parts.ndata, *parts.edata, parts.gdata) for column in data.values()):
+        for graph, memo in zip(graphs, memos, strict=True):
+            if not memo and (topology := graph.topology).as_bytes is not None:
+                ndata, edata, gdata = graph.ndata, graph.edata, graph.gdata
+                for data in (ndata, edata, gdata):
+                    data.watch(memo)
+                keys = _shared((tuple(ndata), tuple(edata), tuple(gdata)))
+                columns = *ndata.values(), *edata.values(), *gdata.values()
+                memo[:] = keys, topology.num_dst, topology.num_edges, topology.as_bytes, *columns
+    return parts, sizes
+
+
+@lru_cache(64)
+def _shared(keys: object) -> object:
+    """Equal keys as one object, which is quick to compare."""
+    return keys
+
+
+def _from_memos(graphs: list[Graph], memos: list[list[Any]]) -> tuple[Parts, Tensor] | None:
+    """None unless all are alike."""
+    keys, num_nodes, num_edges, kept, *columns = zip(*memos, strict=False)
+    if keys.count(keys[0]) < len(keys):
+        return None
+    values = iter(columns)
+    data: list[Any] = [{key: _join_dense(next(values), k == 2) for key in own} for k, own in enumerate(keys[0])]
+    if any(column is None for each in data for column in each.values()):
+        return None
+    table, starts, (total, _) = _table([num_nodes, num_edges], len(graphs))
+    topology, sizes = (
+        Topology(*_from_bytes(kept, total, starts[0], starts[1], table[1]), total),
+        torch.from_numpy(table),
+    )
+    return Parts(data[:1], [topology], [_weights_of(graphs, sizes, 1)], data[1:2], data[2], [total]), sizes
+
+
+def _table(counts: Sequence[Iterable[int]], num_graphs: int) -> tuple[Array, Array, list[int]]:
+    """The counts as [len(counts), num_graphs], where each starts, and their totals."""
+    table = np.fromiter(chain(*counts), np.int64, len(counts) * num_graphs).reshape(len(counts), -1)
+    ends = table.cumsum(1)
+    return table, ends - table, ends[:, -1].tolist()
+
+
+def _weights_of(relations: Sequence[Graph | Bipartite], sizes: Tensor, k: int) -> Tensor | None:
+    given = [*map(_WEIGHT, relations)]
+    return None if {*map(type, given)} == {NoneType} else join_weights(given, pointers(sizes[k]))
 
 
 def _own_sizes(graph: Graph | HeteroGraph, total: Tensor, keys: list[Any]) -> Tensor:
@@ -108,7 +167,7 @@ def _concatenated(parts: Sequence[Topology]) -> tuple[Tensor, Tensor, Tensor | N
 
 
 def _from_bytes(
-    kept: list[_Bytes], num_dst: int, first_src: Array, first_edge: Array, num_edges: Array
+    kept: Sequence[_Bytes], num_dst: int, first_src: Array, first_edge: Array, num_edges: Array
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """`join_degrees` for small parts on the CPU, where the cost is per piece and per call.
 
@@ -230,7 +289,7 @@ def _join_alike(
     return joined
 
 
-def _join_dense(values: list[Any], stack: bool) -> Tensor | None:
+def _join_dense(values: Sequence[Any], stack: bool) -> Tensor | None:
     """None unless all are dense and alike. torch checks all but the dtypes, which are in the cache once it is done."""
     try:
         joined = concatenate(values, stack) if is_dense(values[0]) else None

@@ -355,3 +355,38 @@ def test_reverses_in_only_some_graphs_are_refused():
 def test_several_strings_per_graph_are_refused(ragged):
     with pytest.raises(TypeError, match="one string per graph"):
         batch([edge(gdata={"words": ["a", "b"]}), edge(gdata={"words": ["c"]})], ragged)
+
+
+@pytest.mark.parametrize("name", ["ndata", "edata", "gdata"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "data['a'] = data['a'] + 1",
+        "data['a'].data.add_(1)",
+        "data['a'].data = data['a'].double()",
+        "data['b'] = data.pop('a')",
+        "data.update(b=data['a'])",
+        "data.setdefault('b', data['a'])",
+        "data |= {'a': data['a'] + 1}",
+        "del data['a']",
+        "data.pop('a')",
+        "data.popitem()",
+        "data.clear()",
+        "setattr(g, name, {'a': data['a'] + 1})",
+        "g.weight[0] = 3",
+        "g.weight = [3.0]",
+    ],
+)
+def test_a_change_between_two_batches_shows(name, change):
+    g, other = (edge(ndata={"a": torch.ones(2)}, edata={"a": torch.ones(1)}, gdata={"a": 1.0}) for _ in range(2))
+    batch([g, other]), batch([g, other])
+    exec(change, {"g": g, "name": name, "data": getattr(g, name)})
+
+    def outcome(members):
+        try:
+            return contents(batch(members))
+        except (TypeError, ValueError) as error:
+            return str(error)
+
+    for members in ([g, other], [g], [g, g], [other, g]):
+        assert outcome(members) == outcome(pickle.loads(pickle.dumps(members)))
