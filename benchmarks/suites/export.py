@@ -1,4 +1,4 @@
-"""The scripted and the exported `NeighborSampler`, beside the plain call."""
+"""The scripted and the exported `NeighborSampler`, beside the plain call. All give every field."""
 
 import warnings
 from collections.abc import Callable
@@ -46,7 +46,7 @@ ROUTES = [
 def case(task: Task) -> Case:
     return Case(
         f"{graphs.label(task.graph)}, {task.seeds:,} seeds, {list(task.fanouts)}{', prob' * task.prob}",
-        [Contender(OURS, samplers.ours, role="ours"), *ROUTES],
+        [Contender(OURS, samplers.ours_finished, role="ours"), *ROUTES],
         {"task": task},
         data=task.graph,
         figures=[time_over(route.name, OURS, f"time when {route.name}") for route in ROUTES],
