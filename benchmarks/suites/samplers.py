@@ -180,6 +180,7 @@ def dgl_node2vec(graph: str, seeds: int, length: int, p: float, q: float) -> Job
 
 
 def node2vec(graph: str, seeds: int, length: int, p: float, q: float) -> Case:
+    """Both give the nodes of each walk, and no edge ids."""
     contenders = [_ours(our_node2vec), Contender("DGL", dgl_node2vec, "dgl")]  # pyg-lib takes no p or q but 1
     params = {"graph": graph, "seeds": seeds, "length": length, "p": p, "q": q}
     return _case("node2vec", f"{length} steps, p={p}, q={q}", contenders, params, tolerance=0)
@@ -296,6 +297,10 @@ def torch_sparse_subgraph(graph: str, seeds: int, hops: int) -> Job:
 
 
 def subgraph(graph: str, seeds: int, hops: int = 0) -> Case:
+    """All give the edges in local ids, with the graph's node and edge ids, and gather no features.
+
+    Only gnnpipe sorts each row and widens the ids to int64.
+    """
     contenders = [
         _ours(our_subgraph),
         Contender("DGL", dgl_subgraph, "dgl"),
@@ -315,6 +320,11 @@ def subgraph(graph: str, seeds: int, hops: int = 0) -> Case:
 ROUND = [("user", "buys", "item"), ("item", "sold_to", "user")]
 
 
+def _link_work(layers: list[tuple[Tensor, int]]) -> Work:
+    """The links of the seeds, whose layer is the smaller one."""
+    return {"edges of the seeds": min(edges for _, edges in layers)}
+
+
 def our_typed(graph: str, seeds: int, task: str) -> Job:
     import gnnpipe
     from gnnpipe.sampling import induced_subgraph, khop_subgraph, pinsage_blocks, random_walks
@@ -330,7 +340,7 @@ def our_typed(graph: str, seeds: int, task: str) -> Job:
 
     calls: dict[str, Any] = {
         "metapath walks": (lambda at: random_walks(made, {"item": at}, 20, metapath=ROUND).nodes, _walk_work),
-        "PinSAGE": (pinsage, _layer_work),
+        "PinSAGE": (pinsage, _link_work),
         "induced subgraph": (lambda nodes: induced_subgraph(made, {"user": nodes, "item": nodes}), work),
         "1-hop subgraph": (lambda nodes: khop_subgraph(made, {"item": nodes}, 1), work),
     }
@@ -359,7 +369,7 @@ def dgl_typed(graph: str, seeds: int, task: str) -> Job:
 
     calls: dict[str, Any] = {
         "metapath walks": (lambda at: dgl.sampling.random_walk(made, at, metapath=ROUND[::-1] * 10)[0], _walk_work),
-        "PinSAGE": (pinsage, _layer_work),
+        "PinSAGE": (pinsage, _link_work),
         "induced subgraph": (lambda nodes: dgl.node_subgraph(made, {"user": nodes, "item": nodes}), work),
         "1-hop subgraph": (lambda nodes: dgl.khop_out_subgraph(made, {"item": nodes}, 1)[0], work),
     }
@@ -367,8 +377,11 @@ def dgl_typed(graph: str, seeds: int, task: str) -> Job:
 
 
 def typed(task: str, graph: str, seeds: int) -> Case:
+    """The jobs of the cases without types. In PinSAGE most nodes are visited once, and DGL breaks those ties towards
+    high ids, not at random. Its rows share more nodes, so it walks from fewer: only the seeds' links are comparable.
+    """
     contenders, params = [_ours(our_typed), Contender("DGL", dgl_typed, "dgl")], {"graph": graph, "seeds": seeds}
-    return _case(task, "two types", contenders, params | {"task": task}, tolerance=0.25 if task == "PinSAGE" else 0)
+    return _case(task, "two types", contenders, params | {"task": task}, tolerance=0.02 if task == "PinSAGE" else 0)
 
 
 # A step of training on subgraphs: `seeds` walks of two steps, or as many nodes in eight random parts.
@@ -394,11 +407,11 @@ def our_steps(graph: str, seeds: int, method: str) -> Job:
 
 
 def dgl_steps(graph: str, seeds: int, method: str) -> Job:
-    """Its SAINTSampler gives no norms."""
     import dgl
 
     made = dgl_rows(graph)
     if method == "GraphSAINT":
+        made = made.long()  # its walks start from int64 nodes
         sampler, batches = dgl.dataloading.SAINTSampler("walk", (seeds, 2)), [None]
     else:
         parts = _parts(graph, seeds)
@@ -425,6 +438,10 @@ def pyg_steps(graph: str, seeds: int, method: str) -> Job:
 
 
 def steps(method: str, graph: str, seeds: int) -> Case:
+    """All draw the nodes and extract their subgraph in local ids, with no features. Only gnnpipe sorts the rows.
+
+    For GraphSAINT, gnnpipe computes the norms, PyG gathers its estimates of them, and DGL gives none.
+    """
     contenders = [_ours(our_steps), Contender("DGL", dgl_steps, "dgl")]
     if method == "GraphSAINT":  # PyG's ClusterLoader takes no parts but those of METIS
         contenders.append(Contender("PyG", pyg_steps, "pyg"))
