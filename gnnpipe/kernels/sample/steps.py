@@ -1,5 +1,6 @@
 """One step of many walkers. Each kernel returns a position per walker, and fills in `went` with whether it has one."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -66,6 +67,8 @@ def step_by_rejection(leg: Leg, here: Tensor, bias: Bias | None, generator: Gene
     """
     start, degree = find_ranges(leg.view, here, None)
     start.mul_(went.copy_(degree))
+    if bias is not None and leg.weights is None and 2 * min(bias[2]) >= bias[2][2]:  # or most tries would be wasted
+        return step_in_one_round(leg, start, degree, bias, generator)
     positions = propose(leg, start, degree, leg.tries, bias, generator)
     waiting = (positions < 0).logical_and_(went).nonzero().view(-1)
     for _ in range(3):
@@ -82,6 +85,18 @@ def step_by_rejection(leg: Leg, here: Tensor, bias: Bias | None, generator: Gene
         positions.scatter_(0, waiting, found.long())
         went.scatter_(0, waiting, has_edge)
     return positions.clamp_min_(0)
+
+
+def step_in_one_round(leg: Leg, start: Tensor, degree: Tensor, bias: Bias, generator: Generator | None) -> Tensor:
+    """Any edge clears a bar below the least factor. So draw how many tries come before the first with such a bar,
+    and make those at once, with bars above it. A walker that accepts none of them takes any edge."""
+    least, luck = min(bias[2]), uniforms(1, 2 * start.size(0), start.device, generator).view(2, -1)
+    positions = luck[0].mul_(degree).long().add_(start)
+    walkers = torch.repeat_interleave(luck[1].neg_().log1p_().div_(math.log1p(-least)).long().mul_(bias[1]))
+    excess = bias_of((bias[0], bias[1], [(factor - least) / (1 - least) for factor in bias[2]]), walkers)
+    found = propose(leg, start.index_select(0, walkers), degree.index_select(0, walkers), 1, excess, generator)
+    accepted = (found >= 0).nonzero().view(-1)
+    return positions.scatter_(0, walkers.index_select(0, accepted), found.index_select(0, accepted))
 
 
 def bias_of(bias: Bias | None, walkers: Tensor) -> Bias | None:
@@ -115,8 +130,9 @@ def clears_bias(view: View, bar: Tensor, found: Tensor, bias: Bias) -> Tensor:
     factor = torch.where(found == before, bar.new_full([1], factors[0]), bar.new_full([1], factors[2]))
     if factors[1] != factors[2]:  # look for an edge only where it would change the outcome
         matters = (bar < factors[1]).bitwise_xor_(bar < factors[2]).logical_and_(found != before)
-        sure = ((bar < factor).logical_and_(~matters) * slot_numbers(bar.size(0), found)).amax(0)
-        matters.logical_and_(slot_numbers(bar.size(0), found) >= sure)  # only the last success counts
+        if bar.size(0) > 1:  # only the last success counts
+            slots = slot_numbers(bar.size(0), found)
+            matters.logical_and_(slots >= ((bar < factor).logical_and_(~matters) * slots).amax(0))
         unsure = matters.view(-1).nonzero().view(-1)
         rows, wanted = before.repeat(bar.size(0)).index_select(0, unsure), found.view(-1).index_select(0, unsure)
         factor.view(-1).index_fill_(0, unsure.index_select(0, rows_that_hold(view, rows, wanted)), factors[1])
