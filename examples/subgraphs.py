@@ -27,10 +27,10 @@ def mean_weights(graph):
 
 
 def make_loader(graph, sampler):
-    """A step takes or draws half as many nodes as there are; twice that if they come singly, with few edges."""
+    """A step takes or draws half as many nodes as there are; four times that if they come singly, with few edges."""
     if sampler == "clusters":
         return SubgraphLoader(graph, parts=32, batch_size=16, shuffle=True)
-    per_node = {"nodes": 1, "edges": 1 / 4, "walks": 1 / 6}[sampler]
+    per_node = {"nodes": 2, "edges": 1 / 4, "walks": 1 / 6}[sampler]
     return SubgraphLoader(graph, draw=sampler, batch_size=int(per_node * graph.num_nodes) + 1, num_steps=2)
 
 
