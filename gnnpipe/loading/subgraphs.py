@@ -12,7 +12,8 @@ from torch import Generator, Tensor
 from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import HeteroGraph
 from gnnpipe.hetero.subgraph import HeteroSubgraph
-from gnnpipe.kernels.rows.ragged import concatenate_ranges, pointers, row_slices
+from gnnpipe.kernels.rows.ragged import pointers
+from gnnpipe.kernels.sample.subgraphs import ascending
 from gnnpipe.loading.adapter import AnyGraph, adapt, label
 from gnnpipe.loading.engine import Loader
 from gnnpipe.loading.features import Features
@@ -143,8 +144,8 @@ class SubgraphLoader(Loader[Any], Generic[Whole]):
             raise ValueError(f"parts lacks {missing[0]!r}; every node of every type needs a part")
         labels = torch.cat([as_ids(given[key], label("parts", key)).to(self.home).long() for key in everything])
         self._labels, self._members = labels, labels.argsort(stable=True)
-        self._part_ptr = pointers(labels[self._members].unique_consecutive(return_counts=True)[1])
-        self.num_items = len(self._part_ptr) - 1
+        self._bounds = pointers(labels[self._members].unique_consecutive(return_counts=True)[1]).tolist()
+        self.num_items = len(self._bounds) - 1
 
     def cuts(self, order: Callable[[], Array]) -> Cuts:
         if self._saint is None:
@@ -162,8 +163,8 @@ class SubgraphLoader(Loader[Any], Generic[Whole]):
 
     def make_batch(self, index: Tensor, generator: Generator) -> Subgraph | HeteroSubgraph:
         if self._saint is None:
-            places = concatenate_ranges(*row_slices(self._part_ptr, index))[1]
-            return self._induced(self._members.index_select(0, places).sort()[0])
+            members = [self._members[self._bounds[part] : self._bounds[part + 1]] for part in index.tolist()]
+            return self._induced(ascending(torch.cat(members), self._firsts[-1]))
         nodes, walks = self._saint.draw(generator).unique(return_inverse=True)
         sub = self._induced(nodes)
         if isinstance(sub, Subgraph):

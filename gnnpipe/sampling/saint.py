@@ -66,8 +66,8 @@ class Saint:
     def norms(self, walks: Tensor, nodes: Tensor, edge_index: Tensor, edge_ids: Tensor) -> tuple[Tensor, Tensor]:
         """The weight of each node's loss and of each edge's message. `walks` and `edge_index` index `nodes`."""
         (src, dst), dtype = edge_index, torch.get_default_dtype()
-        is_at = self._are_near.new_zeros(len(nodes), self.length + 1).scatter_(0, walks, 1.0)
-        of_node = is_at.sum(1).div_(self._node_mean.index_select(0, nodes))
-        count = is_at.index_select(0, src).mul_((is_at @ self._are_near).index_select(0, dst)).sum(1)
+        is_at = self._are_near.new_zeros(self.length + 1, len(nodes)).scatter_(1, walks.t(), 1.0)
+        of_node = is_at.sum(0).div_(self._node_mean.index_select(0, nodes))
+        count = is_at.index_select(1, src).mul_((self._are_near @ is_at).index_select(1, dst)).sum(0)
         of_edge = count.div_(self._edge_mean.index_select(0, edge_ids).mul_(of_node.index_select(0, dst)))
         return of_node.div_(self.graph.num_nodes).to(dtype), of_edge.masked_fill_(src == dst, 1).to(dtype)

@@ -14,9 +14,10 @@ from gnnpipe.graph import Graph, Subgraph
 from gnnpipe.hetero import Bipartite, HeteroBlock, HeteroGraph
 from gnnpipe.hetero.subgraph import HeteroSubgraph
 from gnnpipe.kernels.compiler import compiled_without_grad
+from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.kernels.sample.layers import Layer
 from gnnpipe.kernels.sample.subgraphs import extract_subgraph, find_inside, take_inside
-from gnnpipe.kernels.sample.view import Frontier, count_ids
+from gnnpipe.kernels.sample.view import Frontier, View, count_ids
 from gnnpipe.sampling.arguments import (
     ArrayOrName,
     ByRelation,
@@ -35,6 +36,7 @@ from gnnpipe.sampling.stores import Store, ask_store, is_store, store_method, st
 from gnnpipe.sampling.typed import Typed
 from gnnpipe.sampling.walks import Walks, as_steps, walk
 from gnnpipe.tensors.inputs import ArrayLike, as_int
+from gnnpipe.tensors.memory import large_empty
 from gnnpipe.tensors.scratch import node_table
 from gnnpipe.topology import Topology
 
@@ -249,7 +251,6 @@ class _Extract(NamedTuple):
     layer: Layer
     frontier: Frontier
     seed_index: Tensor
-    edge_ids: Tensor
     holds: bool  # the edges still have the times that they were chosen by
 
 
@@ -286,8 +287,8 @@ def _subgraph(graph: object, seeds: object, hops: int | None, options: Options) 
 
 
 def _wrap_plain(prepared: Plain, found: _Extract, groups: Tensor | None) -> Subgraph:
-    graph, nodes, edge_ids = prepared.graph, found.frontier[1], found.edge_ids
-    rows = Topology(found.layer[0], found.layer[2], None, nodes.shape[0])
+    graph, nodes, edge_ids = prepared.graph, found.frontier[1], _edge_ids(prepared.view, found.layer)
+    rows = Topology(found.layer[0], _wide(found.layer[2]), None, nodes.shape[0])
     local = Graph.from_topology(rows if prepared.options.edge_dir == "in" else rows.reversed, _weights(graph, edge_ids))
     sub = Subgraph(local, nodes, edge_ids, found.seed_index)
     if groups is not None:
@@ -300,21 +301,35 @@ def _wrap_plain(prepared: Plain, found: _Extract, groups: Tensor | None) -> Subg
 
 
 def _wrap_typed(prepared: Typed, found: _Extract, groups: Tensor | None) -> HeteroSubgraph:
-    graph, fused, bounds = prepared.graph, prepared.fused, found.layer[5]
-    (layer,) = prepared.wrap([found.layer], [found.frontier] * 2)
-    nodes, blocks, relations, edge_ids = layer.src_nodes, layer.relations, {}, {}
+    graph, fused = prepared.graph, prepared.fused
+    indptr, _, columns, _, row_bounds, edge_bounds, row_dst = found.layer
+    nodes, counts = prepared.nodes_by_type(found.frontier), dict(zip(fused.num_nodes, found.frontier[3], strict=True))
+    columns, all_ids, relations, edge_ids = _wide(columns), _edge_ids(prepared.view, found.layer), {}, {}
     for key, edges in graph.relations.items():
-        turn, rows = fused.turn[key], blocks[fused.facing[key]].in_any_order().topology  # they came sorted
-        ids = edge_ids[key] = found.edge_ids[bounds[turn] : bounds[turn + 1]] - fused.edge_offsets[turn]
+        turn, (src, _, dst) = fused.turn[key], fused.facing[key]
+        (first, last), (begin, end) = row_bounds[turn : turn + 2], edge_bounds[turn : turn + 2]
+        own = indptr[first : last + 1] - begin
+        if row_dst is not None:  # rows without edges were left out
+            own = pointers(own.new_zeros(counts[dst]).scatter_(0, row_dst[first:last], own.diff()))
+        rows = Topology(own, columns[begin:end], None, counts[src])
+        ids = edge_ids[key] = all_ids[begin:end] - fused.edge_offsets[turn]
         rows = rows if prepared.options.edge_dir == "in" else rows.reversed
         relations[key] = Bipartite(rows, _weights(edges, ids), _rows(edges.edata, ids))
     ndata = {key: _rows(graph.ndata[key], ids) for key, ids in nodes.items()}
-    local = HeteroGraph.from_relations(relations, dict(layer.num_src), ndata, None, graph.gdata, graph.reverse_of)
+    local = HeteroGraph.from_relations(relations, counts, ndata, None, graph.gdata, graph.reverse_of)
     places = dict(zip(nodes, found.seed_index.split_with_sizes(prepared.sizes), strict=True))
     sub = HeteroSubgraph(local, nodes, edge_ids, {key: places[key] for key in prepared.given})
     if groups is not None:
-        sub.node_seed = layer.src_seed
+        sub.node_seed = dict(zip(nodes, groups.split_with_sizes(found.frontier[3]), strict=True))
     return sub
+
+
+def _edge_ids(view: View, layer: Layer) -> Tensor:
+    return _wide(layer[1] if view.edge_ids is None else view.edge_ids.index_select(0, layer[1]))
+
+
+def _wide(ids: Tensor) -> Tensor:
+    return ids.long() if ids.shape[0] < 2**20 else large_empty(ids.shape[0], torch.int64, ids.device).copy_(ids)
 
 
 def _weights(edges: Adjacency, edge_ids: Tensor) -> Tensor | None:

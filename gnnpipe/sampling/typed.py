@@ -105,7 +105,7 @@ class Typed(Prepared[HeteroBlock]):
         weights = {key: w for key, edges in self.relations.items() if (w := edges.edge_weight) is not None}
         edata = {facing[key]: dict(edges.edata) for key, edges in self.relations.items() if edges.edata}
         uneven = {facing[key] for key in (self.timed if self.options.recent else self.probs)}
-        nodes = [self._nodes_by_type(frontier) for frontier in frontiers]
+        nodes = [self.nodes_by_type(frontier) for frontier in frontiers]
         seeds = [
             None if groups is None else dict(zip(fused.num_nodes, groups.split_with_sizes(sizes), strict=True))
             for _, _, groups, sizes in frontiers
@@ -124,7 +124,7 @@ class Typed(Prepared[HeteroBlock]):
         """The ids of a relation's edges, in the order drawn."""
         return self.topology.ids_at(layer[1][layer[5][turn] : layer[5][turn + 1]]) - self.fused.edge_offsets[turn]
 
-    def _nodes_by_type(self, frontier: Frontier) -> dict[str, Tensor]:
+    def nodes_by_type(self, frontier: Frontier) -> dict[str, Tensor]:
         parts = zip(
             self.fused.num_nodes, frontier[1].split_with_sizes(frontier[3]), self.fused.node_offsets, strict=False
         )
@@ -133,7 +133,7 @@ class Typed(Prepared[HeteroBlock]):
     def times_hold(self, past: Past, layers: Sequence[Layer], frontier: Frontier) -> bool:
         return past.holds_for(
             lambda turn: [self._own_ids(layer, turn) for layer in layers],
-            lambda number: [list(self._nodes_by_type(frontier).values())[number]],
+            lambda number: [list(self.nodes_by_type(frontier).values())[number]],
         )
 
     def _times(self) -> tuple[list[Timed], list[Timed], list[Timed]]:

@@ -119,6 +119,19 @@ def test_a_plain_graph_with_times_gives_what_a_typed_one_does(device, schema, ho
     assert plain.edge_index.equal(sub[key].edge_index)
 
 
+def test_many_relations_with_few_edges_each(device):
+    edges = {("ab"[i % 2], f"r{i}", "ab"[i % 3 % 2]): torch.randint(20, (2, i % 7)) for i in range(30)}
+    graph = numbered(gnnpipe.HeteroGraph.from_edges(edges, {"a": 20, "b": 20}).to(device))
+    nodes = {"a": torch.randperm(20)[:15].tolist(), "b": torch.randperm(20)[:12].tolist()}
+    expected = Counter(
+        (None, (key, edge))
+        for key, pairs in edges.items()
+        for edge, (src, dst) in enumerate(pairs.t().tolist())
+        if src in nodes[key[0]] and dst in nodes[key[2]]
+    )
+    assert listed(induced_subgraph(graph, nodes), graph, nodes)[1] == expected
+
+
 def test_many_seeds_with_times_share_slots_but_no_edges():
     graph = gnnpipe.Graph.from_edges(torch.randint(60, (400,)) * 2**14, torch.randint(60, (400,)) * 2**14)
     graph.edata["t"], seeds = torch.randint(9, (400,)), torch.arange(60) * 2**14

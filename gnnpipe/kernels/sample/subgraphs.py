@@ -10,13 +10,12 @@ from gnnpipe.kernels.rows.ragged import (
     check_ids,
     concatenate_ranges,
     counting,
-    ids_at,
     narrowest,
     pointers,
     ramps,
     value_range,
 )
-from gnnpipe.kernels.rows.sorting import sort_rows
+from gnnpipe.kernels.rows.sorting import sort_rows, sort_rows_at_once
 from gnnpipe.kernels.rows.windows import window_masks, windows_at
 from gnnpipe.kernels.sample.layers import Found, Layer, Run, join_runs, plan_runs, take_run
 from gnnpipe.kernels.sample.ranges import find_ranges, find_rows
@@ -25,57 +24,65 @@ from gnnpipe.kernels.sample.view import Frontier, View, count_ids, frontier_of
 
 def extract_subgraph(
     view: View, seeds: Tensor, hops: int | None, followed: View, table: Tensor | None
-) -> tuple[Layer, Frontier, Tensor, Tensor]:
-    """A layer from the subgraph's nodes to themselves, with sorted int64 rows; those nodes; the place of each of the
-    ids `seeds` among the nodes of its type; and the edge ids.
+) -> tuple[Layer, Frontier, Tensor]:
+    """A layer from the subgraph's nodes to themselves, with sorted rows; those nodes; and the place of each of the
+    ids `seeds` among the nodes of its type.
 
     Without `hops` the seeds are the nodes, in their order. With it the nodes ascend, and are found along the rows of
     `followed`, which is this graph or its reverse.
     """
-    check_ids(seeds, count_ids(view), "seeds")
+    num_ids = count_ids(view)
+    check_ids(seeds, num_ids, "seeds")
     seeds = seeds.to(torch.int64, copy=True)
-    ids, seed_index = first_copies(seeds, count_ids(view), table)
-    if hops is not None:
-        ids = ascending(view, reach(followed, ids, hops, table))
-        seed_index = torch.searchsorted(ids, seeds)
-    frontier, order = by_type(view, ids)
+    ids = first_copies(seeds, num_ids, table)
+    frontier = by_type(view, ids if hops is None else ascending(reach(followed, ids, hops, table), num_ids))
+    ids, local = frontier[0], torch.cat([counting(size, seeds.device) for size in frontier[3]])
     rows, runs, _ = plan_runs(view, frontier, ([every_edge()], [0]), None)
     marks = mark(view, ids)
-    taken = join_runs([take_marked(view, run, marks) for run in runs], None)
-    if table is not None and marks.size(0) == count_ids(view):
-        columns = write_last(table, ids, counting(ids.size(0), ids.device)).index_select(0, taken[2])
+    if table is not None and marks.size(0) == num_ids:
+        seed_index = table.scatter_(0, ids, local).gather(0, seeds)
+        taken = join_runs([renumbered(take_marked(view, run, marks), table) for run in runs], None)
     else:
-        columns = number_nodes(taken[2], ids, count_ids(view), table)[1]
-        taken = keep_edges((taken[0], taken[1], columns, taken[3]), columns < ids.size(0))
-        columns = taken[2]
-    indptr, positions, edge_bounds = taken[0], taken[1], [0, columns.size(0)]
-    if order is not None:
-        local = torch.empty_like(ids).scatter_(0, order, torch.cat([torch.arange(n) for n in frontier[3]]).to(ids))
-        columns, seed_index = local.index_select(0, columns), local.index_select(0, seed_index)
+        taken = join_runs([take_marked(view, run, marks) for run in runs], None)
+        place = number_nodes(torch.cat([seeds, taken[2]]), ids, num_ids, table)[1]
+        seed_index, place = local.index_select(0, place[: seeds.size(0)]), place[seeds.size(0) :]
+        taken = renumbered(keep_edges((taken[0], taken[1], place, taken[3]), place < ids.size(0)), local)
+    indptr, positions, columns, degree = taken
+    edge_bounds = [0, columns.size(0)]
+    if view.types is not None:
         listed: list[int] = indptr.index_select(0, torch.tensor(rows[2], device=ids.device)).tolist()
         edge_bounds = listed
     if not rows_ascend(indptr, columns):  # ascending nodes keep sorted rows sorted
-        columns, entries = sort_rows(indptr, columns, ids.size(0))
+        if columns.size(0) < 4 * indptr.size(0):  # too short to pay for tiles
+            columns, entries = sort_rows_at_once(indptr, columns, ids.size(0))
+        else:
+            columns, entries = sort_rows(indptr, columns, ids.size(0))
         positions = positions.index_select(0, entries)
-    layer = (indptr, positions, columns.long(), taken[3], rows[2], edge_bounds, rows[3])
-    return layer, frontier, seed_index, ids_at(view.edge_ids, positions)
+    return (indptr, positions, columns, degree, rows[2], edge_bounds, rows[3]), frontier, seed_index.long()
 
 
-def ascending(view: View, ids: Tensor) -> Tensor:
-    return narrowest(ids, count_ids(view)).sort()[0].long()
+def renumbered(taken: Found, numbers: Tensor) -> Found:
+    return taken[0], taken[1], numbers.index_select(0, taken[2]), taken[3]
 
 
-def by_type(view: View, ids: Tensor) -> tuple[Frontier, Tensor | None]:
-    """`ids` type by type and else in their order; and on a typed graph, where each of those was."""
+def ascending(ids: Tensor, num_ids: int) -> Tensor:
+    size, ids = ids.size(0), narrowest(ids, num_ids)
+    if size > 5120 and size < 32768:  # from that length on torch sorts by radix, several times as fast
+        ids = torch.cat([ids, ids.new_full([32768 - size], num_ids)])
+    return ids.sort()[0][:size].long()
+
+
+def by_type(view: View, ids: Tensor) -> Frontier:
+    """`ids` type by type, and else in their order."""
     frontier, types = frontier_of(view, ids, [ids.size(0)]), view.types
     if types is None:
-        return frontier, None
+        return frontier
     kinds = torch.searchsorted(types.node_ptr[1:], frontier[1], out_int32=True, right=True)
-    order = torch.arange(ids.size(0), device=ids.device)
     if value_range(kinds.diff())[0] < 0:
-        order = kinds.argsort(stable=True)
-    sizes: list[int] = torch.bincount(kinds, minlength=types.node_ptr.size(0) - 1).tolist()
-    return frontier_of(view, ids.index_select(0, order), sizes), order
+        kinds, order = kinds.sort(stable=True)
+        ids = ids.index_select(0, order)
+    sizes: list[int] = torch.searchsorted(kinds, counting(types.node_ptr.size(0), ids.device)).diff().tolist()
+    return frontier_of(view, ids, sizes)
 
 
 def rows_ascend(indptr: Tensor, values: Tensor) -> bool:
@@ -84,14 +91,12 @@ def rows_ascend(indptr: Tensor, values: Tensor) -> bool:
     return int(rise.index_fill_(0, indptr, 0).min()) >= 0
 
 
-def first_copies(ids: Tensor, num_ids: int, table: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The distinct ids in the order of their first copies, and the place of each of `ids` among those."""
+def first_copies(ids: Tensor, num_ids: int, table: Tensor | None) -> Tensor:
+    """The distinct ids, in the order of their first copies."""
     place = counting(ids.size(0), ids.device)
     if table is not None and last_places(ids, place, table).equal(place):
-        return ids, place.long()
-    first = ids.size(0) - 1 - number_nodes(ids, ids.flip(0), num_ids, table)[1]
-    is_first = first == place
-    return ids.masked_select(is_first), is_first.cumsum(0).sub_(1).index_select(0, first)
+        return ids
+    return ids.masked_select(ids.size(0) - 1 - number_nodes(ids, ids.flip(0), num_ids, table)[1] == place)
 
 
 def reach(view: View, seeds: Tensor, hops: int, table: Tensor | None) -> Tensor:
@@ -99,7 +104,7 @@ def reach(view: View, seeds: Tensor, hops: int, table: Tensor | None) -> Tensor:
     num_ids, levels, work = count_ids(view), [seeds], 0
     unseen: Tensor | None = None
     while len(levels) <= hops and levels[-1].size(0) > 0:
-        rows = find_rows(view, by_type(view, levels[-1])[0])
+        rows = find_rows(view, by_type(view, levels[-1]))
         found, known = take_run(view, (rows[0], rows[1], 0, -1), every_edge(), None)[2], seeds[:0]
         if unseen is None:
             known = torch.cat(levels)
@@ -116,10 +121,10 @@ def reach(view: View, seeds: Tensor, hops: int, table: Tensor | None) -> Tensor:
 
 
 def mark(view: View, ids: Tensor) -> Tensor:
-    """True at the `slots` of `ids`: a slot per id of the graph, or if that is too many for the job, a power of two."""
+    """1 at the `slots` of `ids`: a slot per id of the graph, or if that is too many for the job, a power of two."""
     size = 16 << bit_length(ids.size(0) * (4 + view.indices.size(0) // view.indptr.size(0)) + 16384)
-    marks = torch.zeros([min(size, count_ids(view))], dtype=torch.bool, device=ids.device)
-    return marks.index_fill_(0, slots(view, ids, marks), True)
+    marks = torch.zeros([min(size, count_ids(view))], dtype=torch.uint8, device=ids.device)
+    return marks.index_fill_(0, slots(view, ids, marks), 1)
 
 
 def slots(view: View, ids: Tensor, marks: Tensor) -> Tensor:
@@ -148,12 +153,9 @@ def take_by_windows(view: View, start: Tensor, degree: Tensor, marks: Tensor) ->
     total = int(window_ptr[-1])
     first, rest = ramps(start, 16, window_ptr, total), ramps(degree, -16, window_ptr, total)
     found = windows_at(view.indices, first, 16).view(-1)
-    is_kept = marks.index_select(0, found).logical_and_(window_masks(rest.clamp_max_(16), 16, 1, 0, marks).view(-1))
-    kept = is_kept.nonzero().view(-1)
-    window = kept >> 4
-    positions = first.index_select(0, window).add_(kept & 15)
-    indptr = pointers(torch.bincount(window, minlength=total)).index_select(0, window_ptr)
-    return indptr, positions, found.index_select(0, kept), degree
+    is_kept = marks.index_select(0, found).bitwise_and_(window_masks(rest.clamp_max_(16), 16, 1, 0, marks).view(-1))
+    indptr, kept = kept_entries(window_ptr * 16, is_kept)
+    return indptr, first.index_select(0, kept >> 4).add_(kept & 15), found.index_select(0, kept), degree
 
 
 def take_inside(ids: Tensor, marks: Tensor, view: View, run: Run, rule: Rule, generator: Generator | None) -> Found:
@@ -168,11 +170,17 @@ def take_inside(ids: Tensor, marks: Tensor, view: View, run: Run, rule: Rule, ge
 def find_inside(view: View, ids: Tensor, hops: int, table: Tensor | None) -> tuple[Tensor, Tensor]:
     """What `take_inside` needs, for all within `hops` of `ids`."""
     check_ids(ids, count_ids(view), "seeds")
-    ids = ascending(view, reach(view, first_copies(ids.long(), count_ids(view), table)[0], hops, table))
+    ids = ascending(reach(view, first_copies(ids.long(), count_ids(view), table), hops, table), count_ids(view))
     return ids, mark(view, ids)
 
 
 def keep_edges(taken: Found, mask: Tensor) -> Found:
-    indptr, positions, found, degree = taken
-    kept = mask.nonzero().view(-1)
-    return torch.searchsorted(kept, indptr), positions.index_select(0, kept), found.index_select(0, kept), degree
+    indptr, kept = kept_entries(taken[0], mask)
+    return indptr, taken[1].index_select(0, kept), taken[2].index_select(0, kept), taken[3]
+
+
+def kept_entries(indptr: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The pointers and places of what `mask` keeps. All go to the next free place, where only a kept one stays."""
+    free = torch.constant_pad_nd(mask, [1, 0]).long().cumsum_(0)
+    total, entries = int(free[-1]), counting(mask.size(0), mask.device)
+    return free.index_select(0, indptr), write_last(entries.new_empty([total + 1]), free[:-1], entries)[:total]
