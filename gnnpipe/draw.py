@@ -23,7 +23,10 @@ class Parts(NamedTuple):
     row_bounds: list[int]  # [num_parts + 1]
     edge_bounds: list[int]  # [num_parts + 1]
     row_dst: Tensor | None = None  # [num_rows] int64: each row's destination; None if a part has a row for all
-    first_ids: Sequence[int] = ()  # the edge id from which each part counts its own; none if all count from 0
+    first_ids: Sequence[int] | None = None  # the edge id from which each part counts its own, unless that is 0
+
+
+_ONE_PART = Parts([], [])
 
 
 class Draw(Adjacency):
@@ -32,7 +35,6 @@ class Draw(Adjacency):
     Blocks that were sampled in one pass each hold a `part` of it, and share its one sort.
     """
 
-    parts = Parts([], [])
     _whole: "Draw | None" = None
     _number = _begin = 0
 
@@ -42,6 +44,7 @@ class Draw(Adjacency):
         """`graph_ids` has the graph's edge id at each position, or is None where they are equal."""
         self.topology, self._weight = Topology(indptr, columns, None, num_src), None
         self._positions, self._graph_ids = positions, graph_ids
+        self.parts = _ONE_PART
 
     def part(self, number: int, indptr: Tensor, columns: Tensor, num_src: int) -> "Draw":
         """One of its `parts`."""
@@ -54,7 +57,8 @@ class Draw(Adjacency):
         whole = self._whole
         positions = self._positions if whole is None else self._own(self._positions)
         ids = positions if self._graph_ids is None else self._graph_ids.index_select(0, positions)
-        return ids - whole.parts.first_ids[self._number] if whole is not None and whole.parts.first_ids else ids
+        first_ids = None if whole is None else whole.parts.first_ids
+        return ids if first_ids is None else ids - first_ids[self._number]
 
     def sorted_columns(self) -> Tensor:
         """[num_edges] int64."""
@@ -80,7 +84,7 @@ class Draw(Adjacency):
         ids = None if whole is None or torch.compiler.is_compiling() else whole._ids_by_part.pop(self._number, None)
         if ids is None:
             ids = self.drawn_ids().index_select(0, self.order()).long()
-        if parts.first_ids:
+        if parts.first_ids is not None:
             ids -= _ready(repeat_by_bounds)(list(parts.first_ids), parts.edge_bounds, ids.device)
         return ids
 

@@ -29,6 +29,11 @@ def pytest_configure(config):
         install()
 
 
+def pytest_ignore_collect(collection_path):
+    """Doctests would import the helper modules, of which some need an extra or a certain torch."""
+    return (collection_path.is_file() and not collection_path.name.startswith("test_")) or None
+
+
 def pytest_generate_tests(metafunc):
     is_given = any("device" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
     if "device" in metafunc.fixturenames and not is_given:
