@@ -49,7 +49,10 @@ def typed(size: int, is_ours: bool) -> Any:
 
 
 def split(size: int, is_ours: bool) -> Call:
-    """Up to a training graph that can be sampled."""
+    """Up to three lists of pairs and a training graph that can be sampled.
+
+    Only we keep the edges between two nodes together. Only PyG also lists the edges of a validation and a test graph.
+    """
     graph = plain(size, is_ours)
     if is_ours:
         from gnnpipe import split_edges
@@ -63,13 +66,14 @@ def split(size: int, is_ours: bool) -> Call:
 
 
 def split_relations(size: int, is_ours: bool) -> Call:
+    """As `split`, with both reverses, and up to the index of all four relations that each side's sampler reads."""
     graph = typed(size, is_ours)
     if is_ours:
         from gnnpipe import split_edges
         from gnnpipe.transforms import add_reverse_edges
 
         graph = add_reverse_edges(graph)
-        return lambda: sum(split_edges(graph, 0.1, 0.1, relation=[BUYS, VIEWS]).graph.num_edges.values())
+        return lambda: split_edges(graph, 0.1, 0.1, relation=[BUYS, VIEWS]).graph.fused_in.topology.num_edges
     from torch_geometric.sampler.utils import to_hetero_csc
     from torch_geometric.transforms import RandomLinkSplit, ToUndirected
 
@@ -80,12 +84,12 @@ def split_relations(size: int, is_ours: bool) -> Call:
 
 
 def reverse_relations(size: int, is_ours: bool) -> Call:
-    """Up to reverses that can be sampled."""
+    """Up to the two reverses in compressed rows. Neither side prepares the whole graph for its sampler."""
     graph = typed(size, is_ours)
     if is_ours:
         from gnnpipe.transforms import add_reverse_edges
 
-        # A graph keeps its transpose, so each call gets a new graph on the same memory.
+        # A graph may keep its transpose, so each call gets a new graph on the same memory.
         return lambda: sum(add_reverse_edges(graph.moved(Tensor.detach)).num_edges.values()) // 2
     from torch_geometric.sampler.utils import to_csc
     from torch_geometric.transforms import ToUndirected

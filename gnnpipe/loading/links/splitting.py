@@ -1,8 +1,10 @@
 """Holds links out of a graph, for validation and test."""
 
-from itertools import pairwise
+import math
+from collections.abc import Sequence
+from functools import partial
 from numbers import Real
-from typing import Any, Generic, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, cast, overload
 
 import torch
 from torch import Generator, Tensor
@@ -11,7 +13,7 @@ from gnnpipe.batching.graphs import Batch
 from gnnpipe.graph import Graph
 from gnnpipe.hetero import HeteroBatch, HeteroGraph, Relation
 from gnnpipe.hetero.names import ByRelation, find_relation
-from gnnpipe.kernels.rows.ragged import concatenate_ranges
+from gnnpipe.kernels.rows.ragged import pointers
 from gnnpipe.loading.adapter import adapt, label
 from gnnpipe.loading.links.columns import look_up_names
 from gnnpipe.loading.links.lookup import graph_lookup
@@ -19,6 +21,7 @@ from gnnpipe.loading.links.schema import Name, Names, Reverse, Schema, ends_of
 from gnnpipe.sampling.arguments import check_generator
 from gnnpipe.tensors.inputs import ArrayLike
 from gnnpipe.tensors.times import Clock, coarsest, widen
+from gnnpipe.topology import Topology
 from gnnpipe.transforms.rebuilding import keep_edges
 
 Kind = TypeVar("Kind")
@@ -126,22 +129,15 @@ def split_edges(
     graph, chosen = _read(graph, relation)
     check_generator(generator, graph.device)
     schema = Schema(adapt(graph), reverse)
-    pairs = {key: (graph if key is None else graph[key]).topology.edge_index() for key in chosen}
+    pairs = {key: _topology(schema, key).edge_index() for key in chosen}
     if edge_time is None:
-        ids = _at_random(schema, pairs, valid, test, by, generator)
-        held = {key: torch.cat(ids[key][1:]) for key in chosen}
-        if by == "edge" and schema.with_mirrors(chosen) == chosen:  # all that goes is listed
-            gone = torch.cat([own + schema.edges.first[key] for key, own in held.items()])
-        else:
-            links = schema.links({key: pairs[key].gather(1, own.expand(2, -1)) for key, own in held.items()})
-            gone = graph_lookup(schema, chosen).between(links).numbers
-        stays = torch.ones(schema.edges.total, dtype=torch.bool, device=graph.device).index_fill_(0, gone, False)
-        masks = dict(zip(schema.places, stays.split(list(schema.edges.count.values())), strict=True))
+        ids, masks = _at_random(schema, pairs, valid, test, by, generator)
+        masks |= _of_mirrors(schema, pairs, ids, masks)
     else:
         ids, masks = _by_time(_times(schema, chosen, edge_time), chosen, valid, test)
 
     parts = [{key: pairs[key].gather(1, ids[key][i].expand(2, -1)) for key in chosen} for i in range(3)]
-    parts += [{key: ids[key][i].clone() for key in chosen} for i in range(3)]
+    parts += [{key: ids[key][i] for key in chosen} for i in range(3)]
     is_one = not isinstance(relation, list)
     return EdgeSplit(keep_edges(graph, masks), *(part[chosen[0]] if is_one else part for part in parts))
 
@@ -159,67 +155,85 @@ def _read(graph: Any, relation: Name | Names | None) -> tuple[Any, list[Any]]:
     return graph if isinstance(graph, Graph) else Graph(graph), [None]
 
 
+def _topology(schema: Schema, key: Relation | None) -> Topology:
+    graph = schema.graph.given
+    return cast(Topology, (graph if key is None else graph[key]).topology)
+
+
 def _at_random(
     schema: Schema, pairs: dict[Relation, Tensor], valid: float, test: float, by: Unit, generator: Generator | None
-) -> dict[Relation, list[Tensor]]:
-    """The edge ids of each part. A place is drawn for each link, so its copies do not raise its odds."""
-    device, ids, parts = schema.device, [], {}
-    for key, (src, dst) in pairs.items():
+) -> tuple[dict[Relation, list[Tensor]], dict[Relation, Tensor]]:
+    """The edge ids of each part, and masks of the edges that stay.
+
+    A place is drawn for each link, so its copies do not raise its odds.
+    """
+    links, size = _number_links(schema, pairs)
+    shuffle = partial(torch.randperm, generator=generator, device=schema.device)
+    part, highest = torch.full_like(size, -1, dtype=torch.int8), torch.empty_like(size)  # by link
+    ids: dict[Relation, list[Tensor]] = {}
+    masks = {}
+    for (key, ends), link in zip(pairs.items(), links, strict=True):
+        topology = _topology(schema, key)
+        # The edge of the highest rank stands for its link. If only that one is listed, it must be any of them.
+        rank = shuffle(len(link)) if by == "link" else torch.arange(len(link), device=schema.device)
+        stands = highest.scatter_reduce_(0, link, rank, "amax", include_self=False).index_select(0, link) == rank
+        if by == "link" and len(set(ends_of(key))) == 1:
+            stands &= topology.by_position(ends[0] != ends[1])
+        places = stands.nonzero().view(-1)
+        places = places.index_select(0, shuffle(len(places)))
+        new = drawn = link.index_select(0, places)
+        if ids:  # a link counts towards the shares of the first relation that has it
+            new = drawn[part.index_select(0, drawn) < 0]
+        cuts = [round(share * len(new)) for share in (valid, valid + test)]
         if by == "edge":
-            own = torch.arange(len(src), device=device)
-        else:  # shuffled, so that any edge may be the one that is listed
-            own = ((src != dst) | (len(set(ends_of(key))) > 1)).nonzero().view(-1)
-            own = own.index_select(0, torch.randperm(len(own), generator=generator, device=device))
-        ids.append(own)
-        parts[key] = pairs[key].gather(1, own.expand(2, -1))
-    links = schema.links(parts)
-    low, high = links.src.minimum(links.dst), links.src.maximum(links.dst)
-    keys, listed = low.add_(high, alpha=schema.nodes.total).sort(stable=True)
-    is_new = _changes(keys)
-    run = torch.repeat_interleave(torch.tensor([len(own) for own in ids], device=device)) if len(ids) > 1 else None
-    if by == "link":
-        once = (is_new if run is None else is_new | _changes(run[listed])).nonzero().view(-1)
-        listed, is_new = listed.index_select(0, once), is_new.index_select(0, once)
-    first = is_new.nonzero().view(-1)  # [num_links] where each one's edges start in `listed`
-    size = first.diff(append=first.new_full([1], len(listed)))
-    order = torch.randperm(len(first), generator=generator, device=device)
-    if by == "link" and run is None:
-        held = [round(share * len(order)) for share in (valid, valid + test)]
-        valid_ids, test_ids, train_ids = ids[0].index_select(0, listed.index_select(0, order)).tensor_split(held)
-        return {key: [train_ids, valid_ids, test_ids] for key in pairs}
-
-    # A link counts towards the shares of the first relation that has it.
-    run = torch.zeros_like(links.src) if run is None else run
-    owner = run.take(listed.take(first.take(order)))
-    if len(ids) > 1:
-        owner, by_owner = owner.sort(stable=True)
-        order = order.take(by_owner)
-    ptr, places = concatenate_ranges(first.take(order), size.take(order))
-    listed = listed.take(places)
-    part = torch.zeros_like(listed)
-    bounds = torch.searchsorted(owner, torch.arange(len(ids) + 1, device=device)).tolist()
-    for low_link, high_link in pairwise(bounds):
-        ends = ptr[low_link : high_link + 1]
+            bounds = pointers(size.index_select(0, new))
+            cuts = [_nearest(bounds, share * int(bounds[-1])) for share in (valid, valid + test)]
+        for number, own in zip((1, 2, 0), new.tensor_split(cuts), strict=True):
+            part.index_fill_(0, own, number)
+        of_edge = topology.by_id(part.index_select(0, link))
+        masks[key] = of_edge <= 0
+        of_listed = of_edge if by == "edge" else part.index_select(0, drawn)
+        ids[key] = [(of_listed == number).nonzero().view(-1) for number in range(3)]
         if by == "link":
-            cuts = [int(ends[round(share * (len(ends) - 1))]) for share in (valid, valid + test)]
-        else:
-            cuts = [_nearest(ends, int(ends[0]) + share * int(ends[-1] - ends[0])) for share in (valid, valid + test)]
-        part[int(ends[0]) : cuts[0]], part[cuts[0] : cuts[1]] = 1, 2
-    group = part.add_(run.take(listed), alpha=3)
-    if by == "edge":
-        group, listed = torch.empty_like(group).scatter_(0, listed, group), torch.arange(len(group), device=device)
-    by_group = group.to(torch.int16 if 3 * len(ids) < 2**15 else torch.int64).argsort(stable=True)
-    pieces = torch.cat(ids).take(listed.take(by_group)).split(group.bincount(minlength=3 * len(ids)).tolist())
-    return {key: list(pieces[3 * i : 3 * i + 3]) for i, key in enumerate(pairs)}
+            ids[key] = [topology.ids_at(places.index_select(0, own)) for own in ids[key]]
+    return ids, masks
 
 
-def _changes(values: Tensor) -> Tensor:
-    """Whether each differs from the one before; the first does."""
-    return torch.cat([values.new_ones(min(len(values), 1), dtype=torch.bool), values[1:] != values[:-1]])
+def _number_links(schema: Schema, pairs: dict[Relation, Tensor]) -> tuple[Sequence[Tensor], Tensor]:
+    """For each relation, the link at each position; and each link's count of edges."""
+    keys = []
+    for key, ends in pairs.items():
+        src, dst = (ids + schema.nodes.first[kind] for ids, kind in zip(ends, ends_of(key), strict=True))
+        by_id = src.minimum(dst).add_(src.maximum(dst), alpha=schema.nodes.total)
+        # By position many are in order already, which makes the sort and the look-ups by link cheaper.
+        keys.append(_topology(schema, key).by_position(by_id))
+    ordered, order = torch.cat(keys).sort(stable=True)
+    _, link, size = ordered.unique_consecutive(return_inverse=True, return_counts=True)
+    return ordered.scatter_(0, order, link).split([len(own) for own in keys]), size
+
+
+def _of_mirrors(
+    schema: Schema, pairs: dict[Relation, Tensor], ids: dict[Relation, list[Tensor]], masks: dict[Relation, Tensor]
+) -> dict[Relation, Tensor]:
+    """Masks for the relations that mirror those of `pairs`. One that is a reverse edge for edge needs no search."""
+    others = [key for key in schema.with_mirrors(pairs) if key not in pairs]
+    origins = {key: schema.graph.given.reverse_of.get(key) for key in others}
+    if all(
+        origin in pairs and _topology(schema, key).edge_index().equal(pairs[origin].flip(0))
+        for key, origin in origins.items()
+    ):
+        return {key: masks[origin] for key, origin in origins.items()}
+    held = schema.links({key: ends[:, torch.cat(ids[key][1:])] for key, ends in pairs.items()})
+    gone = graph_lookup(schema, pairs).between(held).numbers
+    stays = torch.ones(schema.edges.total, dtype=torch.bool, device=schema.device).index_fill_(0, gone, False)
+    return dict(zip(schema.places, stays.split(list(schema.edges.count.values())), strict=True))
 
 
 def _nearest(bounds: Tensor, wanted: float) -> int:
-    return int(bounds[(bounds.double() - wanted).abs().argmin()])
+    """The place of the nearest of ascending whole numbers; the earlier of two."""
+    first = max(int(torch.searchsorted(bounds, math.ceil(wanted))) - 1, 0)
+    gaps = [abs(bound - wanted) for bound in bounds[first : first + 2].tolist()]
+    return first + gaps.index(min(gaps))
 
 
 def _times(schema: Schema, chosen: list[Any], edge_time: object) -> dict[Any, Tensor]:
@@ -244,11 +258,11 @@ def _by_time(
     times: dict[Relation, Tensor], chosen: list[Relation], valid: float, test: float
 ) -> tuple[dict[Relation, list[Tensor]], dict[Relation, Tensor]]:
     """The edge ids of each part, and masks of the edges that stay. Edges of one time are never parted."""
-    ordered = torch.cat([times[key] for key in chosen]).sort().values
-    count = len(ordered)
-    bounds = torch.cat([_changes(ordered).nonzero().view(-1), torch.tensor([count], device=ordered.device)])
+    moments, size = torch.cat([times[key] for key in chosen]).sort().values.unique_consecutive(return_counts=True)
+    bounds = pointers(size)
+    count = int(bounds[-1])
     cuts = [_nearest(bounds, count - share * count) for share in (valid + test, test)]
-    starts = ordered[[cut for cut in cuts if cut < count]]
+    starts = moments[[cut for cut in cuts if cut < len(moments)]]
     part = {key: torch.bucketize(time.contiguous(), starts, right=True) for key, time in times.items()}
     ids = {key: [(part[key] == i).nonzero().view(-1) for i in range(3)] for key in chosen}
     return ids, {key: own == 0 for key, own in part.items()}

@@ -48,6 +48,30 @@ def test_split_is_uniform_over_links_however_many_copies_they_have():
     assert fits([listed(split_edges(graph, 0, 1 / 3).test)[0] for _ in range(150)], evenly([(0, 1), (1, 2), (2, 3)]))
 
 
+def test_a_link_is_listed_as_any_of_its_edges():
+    graph = Graph.from_edges([0, 0, 1, 1], [1, 1, 0, 1])
+    assert fits([split_edges(graph, 0, 1).test_ids.item() for _ in range(150)], evenly([0, 1, 2]))
+
+
+@pytest.mark.parametrize("by", ["link", "edge"])
+def test_a_known_reverse_with_edges_of_its_own_loses_the_right_ones(by):
+    graph = add_reverse_edges(HeteroGraph.from_edges({BUYS: ([0, 1], [0, 1])}))
+    graph = graph.extended({"buys": ([0], [1]), "rev_buys": ([0], [1])})
+    rest = split_edges(graph, 0, 1, relation=BUYS, by=by).graph
+    assert (rest[BUYS].num_edges, listed(rest["rev_buys"].edge_index)) == (0, [(0, 1)])
+
+
+@pytest.mark.parametrize(("num_edges", "num_users"), [(0, 3), (5000, 32767), (5000, 32768), (33000, 50)])
+def test_a_reverse_has_the_rows_that_its_edges_would_build(device, num_edges, num_users):
+    users = torch.randint(num_users - 3, num_users, (num_edges,), device=device)
+    items = torch.randint(40, (num_edges,), device=device)
+    edges = {BUYS: (users, items), BOUGHT: (items, users)}
+    graph = add_reverse_edges(HeteroGraph.from_edges(edges, {"user": num_users, "item": 40}))
+    turned, built = graph["rev_buys"].topology, graph[BOUGHT].topology
+    assert turned.edge_index().equal(built.edge_index())
+    assert (turned.indptr.tolist(), turned.indices.tolist()) == (built.indptr.tolist(), built.indices.tolist())
+
+
 def test_a_split_unpacks_and_pickles():
     graph = Graph.from_edges([0, 1, 2], [1, 2, 3], edata={"note": ["a", "b", "c"]})
     with torch.device("meta"):
