@@ -83,6 +83,7 @@ def messages(way: str, edges: int, reduce: str) -> Job:
 
 
 def heads(way: str, edges: int) -> Job:
+    """On one graph, so each side keeps its indexes between calls: ours the transpose, segments the row pointers."""
     src, _, nodes = edge_list(edges)
     shapes = (nodes, HEADS, WIDTH), (edges, HEADS)
     if way == OURS:
@@ -95,6 +96,7 @@ def heads(way: str, edges: int) -> Job:
 
 
 def normalisation(way: str, edges: int) -> Job:
+    """Ours and PyG's SparseTensor put the loops into sorted rows. PyG's edge list only has them appended."""
     src, dst, nodes = edge_list(edges)
     if way == OURS:
         from gnnpipe.transforms import gcn_norm

@@ -83,16 +83,18 @@ def transpose_rows(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tenso
 
     The entries are in row order already, so one stable sort by column leaves the new rows sorted.
     """
-    order = narrowest(indices, num_src).argsort(stable=True)
-    rows = row_of_entries(indptr, indices.size(0))
+    total, keys = indices.size(0), indices.to(torch.int16) if num_src < 32768 else narrowest(indices, num_src)
+    if total >= 4096 and total < 32768:  # from 32,768 keys on, torch sorts by radix, with a pass for each byte
+        keys = torch.constant_pad_nd(keys, [0, 32768 - total], num_src)
+    order, rows = keys.argsort(stable=True)[:total], row_of_entries(indptr, total)
     return pointers(torch.bincount(indices, minlength=num_src)), rows.index_select(0, order), order
 
 
 def dot_pairs(left: Tensor, left_ids: Tensor, right: Tensor, right_ids: Tensor, heads: int) -> Tensor:
     """[n, heads]: `left[left_ids[i]] @ right[right_ids[i]]` within each head, in pieces that fit the cache."""
-    step = max(1, 262144 // max(1, left.size(1)))
+    step = max(1, (65536 if left.is_cpu else 262144) // max(1, left.size(1)))
     dots = []
     for i, j in zip(left_ids.split(step), right_ids.split(step)):
-        products = left.index_select(0, i) * right.index_select(0, j)
+        products = left.index_select(0, i).mul_(right.index_select(0, j))
         dots.append(products.view(i.size(0), heads, left.size(1) // heads).sum(2))
     return torch.cat(dots)
