@@ -8,6 +8,7 @@ from torch import Tensor
 from gnnpipe.kernels.rows.edges import compress_edges, in_order
 from gnnpipe.kernels.rows.pairs import edges_between, locate_pairs
 from gnnpipe.kernels.rows.ragged import ids_at, pointers, row_of_entries
+from gnnpipe.kernels.rows.reduction import transpose_rows
 from gnnpipe.tensors.checks import check_pointers
 from gnnpipe.tensors.inputs import check_range
 from gnnpipe.tensors.lazy import derived
@@ -94,7 +95,11 @@ class Topology:
     @derived
     def reversed(self) -> "Topology":
         """Every edge turned around, under the same id."""
-        return self._rebuilt(self.rows(), self.indices, self.num_dst, self.num_src)
+        if self.num_edges > 2**23:  # a rebuild is then as fast, and takes less memory
+            return self._rebuilt(self.rows(), self.indices, self.num_dst, self.num_src)
+        indptr, indices, places = transpose_rows(self.indptr, self.indices, self.num_src)
+        dtype = index_dtype(self.num_src, self.num_dst)
+        return Topology(indptr.to(dtype), indices.to(dtype), self.ids_at(places).to(dtype), self.num_dst)
 
     @derived
     def has_parallel_edges(self) -> bool:

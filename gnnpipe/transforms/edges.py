@@ -9,8 +9,7 @@ from torch import Tensor
 from gnnpipe.columns import ColumnLike, is_dense, take_rows
 from gnnpipe.hetero import Bipartite, HeteroBatch, HeteroGraph
 from gnnpipe.kernels.rows.pairs import locate_pairs
-from gnnpipe.kernels.rows.reduction import transpose_rows
-from gnnpipe.topology import Topology, index_dtype
+from gnnpipe.topology import Topology
 from gnnpipe.transforms.rebuilding import (
     AnyGraph,
     EdgeList,
@@ -67,18 +66,11 @@ def _with_reverse_relations(graph: HeteroGraph) -> HeteroGraph:
         if key in done or (key[1].startswith("rev_") and (key[2], key[1][4:], key[0]) in graph.relations):
             continue  # the latter is checked in its original's turn
         if turned not in relations:
-            relations[turned] = Bipartite(_turned(old.topology), old.edge_weight, old.edata)
+            relations[turned] = Bipartite(old.topology.reversed, old.edge_weight, old.edata)
         elif not relations[turned].edge_index.equal(old.edge_index.flip(0)):
             raise ValueError(f"the graph has a relation {turned} that is not {key} turned around; rename or drop it")
         reverse_of[turned] = key
     return HeteroGraph.from_relations(relations, graph.num_nodes, graph.ndata, None, graph.gdata, reverse_of=reverse_of)
-
-
-def _turned(old: Topology) -> Topology:
-    """`old.reversed`, in one sort."""
-    indptr, indices, places = transpose_rows(old.indptr, old.indices, old.num_src)
-    dtype = index_dtype(old.num_edges, old.num_src, old.num_dst)
-    return Topology(indptr.to(dtype), indices.to(dtype), old.ids_at(places).to(dtype), old.num_dst)
 
 
 def _lack_reverse(topology: Topology, src: Tensor, dst: Tensor, data: list[Tensor]) -> Tensor:
