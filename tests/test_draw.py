@@ -94,6 +94,21 @@ def test_a_write_takes_effect_and_travels(sample, travel, weighted):
     assert rows(block)[0] == rows(travel(block))[0] == 0
 
 
+@pytest.mark.parametrize("field", ["edge_ids", "indices"])
+@pytest.mark.parametrize("travel", [lambda layer: layer.to("cpu"), lambda layer: pickle.loads(pickle.dumps(layer))])
+def test_a_write_to_one_relation_travels_with_its_layer(travel, field):
+    edges, numbers = torch.randint(20, (2, 300)), torch.arange(300.0)
+    data = {"weight": {NEAR: numbers, FAR: numbers}, "edata": {NEAR: {"t": numbers}}}
+    graph = gnnpipe.HeteroGraph.from_edges({FAR: edges.flip(0), NEAR: edges}, **data)
+    (layer,) = gnnpipe.sample_blocks(graph, {"item": [1, 2]}, [8])
+    getattr(layer[NEAR], field)[0] = layer[NEAR].num_src - 1
+    for arrived in (travel(layer), travel(travel(layer))):
+        assert arrived[NEAR].edata["t"].equal(layer[NEAR].edata["t"])
+        for relation in (NEAR, FAR):
+            for name in ("edge_ids", "edge_index", "weight"):
+                assert getattr(arrived[relation], name).equal(getattr(layer[relation], name))
+
+
 def test_weights_are_those_of_the_call(sample):
     weight = torch.ones(1500)
     block = sample(weight)

@@ -69,6 +69,7 @@ class HeteroBlock(Castable):
         self.src_seed, self.dst_seed = src_seed, dst_seed
         self._weights, self._ungathered = weights, graph_edata
         self._edata: dict[Relation, dict[str, Column]] = {}
+        self._rewritten: dict[Relation, Block] = {}  # blocks that writes have parted from the draw travel whole
 
     def _hold(self, draw: Draw, rows: TypedRows) -> None:
         self._draw, self._rows = draw, rows
@@ -172,7 +173,7 @@ class HeteroBlock(Castable):
                 block._degrees = None if key in layout.uneven else empty[key[2]]
             if key in self._edata:
                 block._edata.update(self._edata[key])
-            blocks[key] = block
+            blocks[key] = self._rewritten.get(key, block)
         return blocks
 
     def _pointers(
@@ -221,7 +222,9 @@ class HeteroBlock(Castable):
         # A layer that travels takes its own rows of edge data along, not the whole graph's.
         layout, rows = self._rows, self._draw.topology
         blocks = self._blocks if self._ungathered or "_blocks" in vars(self) else {}
-        weights = {key: block.in_any_order().edge_weight for key, block in blocks.items()}
+        edges = {key: block.in_any_order() for key, block in blocks.items()}
+        rewritten = {key: block for key, block in blocks.items() if edges[key] is block and block.num_edges}
+        weights = {key: own.edge_weight for key, own in edges.items() if key not in rewritten}
         return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {
             "_places": layout.places,
             "_row_bounds": layout.row_bounds,
@@ -235,6 +238,7 @@ class HeteroBlock(Castable):
             "_edge_ids": self._draw.drawn_ids(),
             "_weights": {key: weight for key, weight in (self._weights | weights).items() if weight is not None},
             "_edata": self._edata | {key: block._own_edata() for key, block in blocks.items()},
+            "_rewritten": self._rewritten | rewritten,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -245,6 +249,7 @@ class HeteroBlock(Castable):
         num_src = max(map(len, state["src_nodes"].values()))
         self._hold(Draw(state["_row_ptr"], state["_indices"], num_src, state["_edge_ids"], None), rows)
         self._weights, self._edata, self._ungathered = state["_weights"], state["_edata"], {}
+        self._rewritten = state.get("_rewritten", {})
         vars(self).update({name: value for name, value in state.items() if not name.startswith("_")})
 
     def __repr__(self) -> str:
