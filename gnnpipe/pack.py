@@ -94,14 +94,17 @@ class Pack(Castable, Generic[One]):
         """Lets a `DataLoader` fetch all of a batch's graphs in one gather."""
         return self[ids]
 
-    def take_batches(self: Self, indexes: Sequence[Tensor]) -> Iterator[Self]:
-        """`self[ids]` for each tensor of ids, at the fixed cost of one.
+    def take_batches(self: Self, indexes: Iterable[ArrayLike]) -> Iterator[Self]:
+        """`self[ids]` for each list of ids or mask, at the fixed cost of one.
 
         The batches' data lie side by side in memory, and trained data allow one backward pass among them all.
         """
-        ids = as_ids(torch.cat(list(indexes)), "indexes")
+        lists = [as_ids(index, "indexes", mask_of=len(self)) for index in indexes]
+        if not lists:
+            return iter(())
+        ids = torch.cat(lists)
         check_range(ids, "indexes", self.num_graphs, "graphs")
-        gathered = self._gather(ids.to(self.device), [index.shape[0] for index in indexes])
+        gathered = self._gather(ids.to(self.device), [each.shape[0] for each in lists])
         return (self._pack_of(*found) for found in gathered)
 
     def unbatch(self) -> list[One]:

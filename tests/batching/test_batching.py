@@ -236,6 +236,13 @@ def test_several_batches_in_one_gather(device, members, lists):
         packed.take_batches([torch.tensor([4])])
 
 
+def test_several_batches_take_what_one_index_does():
+    packed = batch([Graph.from_edges([0], [i], gdata={"y": i}) for i in range(3)])
+    indexes = [[2, 0], [], range(1, 3), torch.tensor([False, False, True]), torch.tensor([1]).int().numpy()]
+    assert [some.gdata["y"].tolist() for some in packed.take_batches(indexes)] == [[2, 0], [], [1, 2], [2], [1]]
+    assert list(packed.take_batches([])) == []
+
+
 @pytest.mark.parametrize("name", ["node_ptr", "edge_ptr", "graph_index"])
 def test_a_write_to_a_batchs_structure_raises_and_is_dropped(name):
     b = batch(paths(3))
