@@ -1,5 +1,7 @@
 """A graph with its node, edge and graph data."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -65,7 +67,7 @@ class Graph(Adjacency):
         ndata: Data = None,
         edata: Data = None,
         gdata: Data = None,
-    ) -> "Graph":
+    ) -> Graph:
         """Around a square topology with sorted rows, which is trusted. The data are checked."""
         graph = Graph.__new__(Graph)
         graph._fill(topology, weight, ndata, edata, gdata)
@@ -80,7 +82,7 @@ class Graph(Adjacency):
         ndata: Data = None,
         edata: Data = None,
         gdata: Data = None,
-    ) -> "Graph":
+    ) -> Graph:
         """The graph of the edges `src[i] -> dst[i]`, parallel ones and self loops included.
 
         Args:
@@ -106,7 +108,7 @@ class Graph(Adjacency):
         weight: ArrayLike | None = None,
         ndata: Data = None,
         edata: Data = None,
-    ) -> "Graph":
+    ) -> Graph:
         """A new graph with more nodes and edges, whose ids follow this one's.
 
         `weight`, `ndata` and `edata` hold the rows of the new ones only. `num_nodes` is the new total; without it,
@@ -155,12 +157,19 @@ class Graph(Adjacency):
 
 
 class Subgraph(Graph, Castable):
-    """A `Graph` in local ids, with its share of the weights and data of the graph that it came from."""
+    """A `Graph` in local ids, with its share of the weights and data of the graph that it came from.
 
-    node_ids: Tensor  # [num_nodes] int64: each node's id in that graph
-    edge_ids: Tensor  # [num_edges] int64: each edge's id in that graph; pairs with edge_index
-    seed_index: Tensor  # int64: the local id of each node that was asked for
-    node_seed: Tensor | None = None  # [num_nodes] int64: with times, the seed that each node is a copy for
+    Attributes:
+        node_ids: [num_nodes] int64: each node's id in that graph.
+        edge_ids: [num_edges] int64: each edge's id in that graph; pairs with edge_index.
+        seed_index: int64: the local id of each node that was asked for.
+        node_seed: [num_nodes] int64: with times, the seed that each node is a copy for.
+    """
+
+    node_ids: Tensor
+    edge_ids: Tensor
+    seed_index: Tensor
+    node_seed: Tensor | None = None
 
     def __init__(self, graph: Graph, node_ids: Tensor, edge_ids: Tensor, seed_index: Tensor) -> None:
         vars(self).update(vars(graph), node_ids=node_ids, edge_ids=edge_ids, seed_index=seed_index)

@@ -97,6 +97,14 @@ def public_names():
         yield from (f"{package.__name__}.{name}" for name in names if not inspect.ismodule(vars(package).get(name)))
 
 
+def returned_by(function):
+    result = inspect.signature(function).return_annotation
+    try:
+        return eval(result, function.__globals__) if isinstance(result, str) else result
+    except NameError:  # another library's class, imported only for type checkers
+        return None
+
+
 def classes_in(annotation):
     kind = typing.get_origin(annotation) or annotation
     ours = [kind] if inspect.isclass(kind) and kind.__module__.startswith("gnnpipe") else []
@@ -113,8 +121,16 @@ def test_reference_has_every_public_name_and_returned_type():
     hidden = "|".join(re.findall(r'- "!(.*)"', (ROOT / "mkdocs.yml").read_text("utf-8")))
     attributes = [item for kind in filter(inspect.isclass, listed) for item in vars(kind).items()]
     members = [value for name, value in attributes if not re.match(hidden, name) and value.__doc__]
-    results = [inspect.signature(f).return_annotation for f in filter(inspect.isfunction, listed + members)]
+    results = [returned_by(inspect.unwrap(f)) for f in filter(inspect.isfunction, listed + members)]
     assert [kind for result in results for kind in classes_in(result) if kind not in listed] == []
+
+
+def test_help_shows_signatures_that_can_be_read():
+    """Spelled out, our aliases take thousands of characters: keep them with `from __future__ import annotations`."""
+    names = [f"gnnpipe.{name}" for name in gnnpipe.__all__ if name != "LinkLoader"]
+    names += [f"gnnpipe.sampling.{name}" for name in gnnpipe.sampling.__all__]
+    signatures = {name: inspect.signature(f) for name in names if callable(f := pkgutil.resolve_name(name))}
+    assert [name for name, signature in signatures.items() if len(str(signature)) > 1200] == []
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """A graph with several types of node, and a rectangular adjacency per relation."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -97,7 +99,7 @@ class HeteroGraph(Record):
         ndata: DataByType = None,
         edata: DataByRelation = None,
         gdata: Data = None,
-    ) -> "HeteroGraph":
+    ) -> HeteroGraph:
         """The graph of a pair `(src, dst)` of id lists, or a [2, num_edges] tensor, per relation.
 
         A type that `num_nodes` lacks is counted by the length of its `ndata`, or else by its largest id.
@@ -122,7 +124,7 @@ class HeteroGraph(Record):
         edata: DataByRelation = None,
         gdata: Data = None,
         reverse_of: Mapping[Relation, Relation] | None = None,
-    ) -> "HeteroGraph":
+    ) -> HeteroGraph:
         """Around relations of its own, which are trusted to agree with `num_nodes`. The data are checked."""
         graph = HeteroGraph.__new__(HeteroGraph)
         graph._fill(relations, num_nodes, ndata, edata, gdata)
@@ -136,7 +138,7 @@ class HeteroGraph(Record):
         weight: ByRelation[ArrayLike] | None = None,
         ndata: DataByType = None,
         edata: DataByRelation = None,
-    ) -> "HeteroGraph":
+    ) -> HeteroGraph:
         """`Graph.extended`, by relation and by type. Both may be new.
 
         Where a relation is the known reverse of another, the edges given for only one are added to both.

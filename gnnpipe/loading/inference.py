@@ -1,5 +1,7 @@
 """Runs a model on every node with all its neighbours, one layer at a time."""
 
+from __future__ import annotations
+
 import errno
 import os
 import shutil

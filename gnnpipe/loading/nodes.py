@@ -1,5 +1,7 @@
 """Mini-batches for tasks with a label per node."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
@@ -116,7 +118,7 @@ class NodeLoader(SourceLoader[Any], Generic[Seeds]):
     if TYPE_CHECKING:
 
         @overload  # type: ignore[no-overload-impl]
-        def __iter__(self: "NodeLoader[Mapping[str, object]]") -> Iterator[TypedMiniBatch]: ...  # type: ignore[overload-overlap]
+        def __iter__(self: NodeLoader[Mapping[str, object]]) -> Iterator[TypedMiniBatch]: ...  # type: ignore[overload-overlap]
         @overload
         def __iter__(self) -> Iterator[PlainMiniBatch]: ...
 

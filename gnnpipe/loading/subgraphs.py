@@ -1,5 +1,7 @@
 """Training on one subgraph per step: Cluster-GCN (Chiang et al., KDD 2019) and GraphSAINT."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from numbers import Integral
@@ -108,7 +110,7 @@ class SubgraphLoader(Loader[Any], Generic[Whole]):
     if TYPE_CHECKING:
 
         @overload  # type: ignore[no-overload-impl]
-        def __iter__(self: "SubgraphLoader[HeteroGraph]") -> Iterator[HeteroSubgraph]: ...  # type: ignore[overload-overlap]
+        def __iter__(self: SubgraphLoader[HeteroGraph]) -> Iterator[HeteroSubgraph]: ...  # type: ignore[overload-overlap]
         @overload
         def __iter__(self) -> Iterator[Subgraph]: ...
 

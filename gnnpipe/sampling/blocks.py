@@ -1,5 +1,7 @@
 """`sample_blocks`: neighbour sampling on every kind of graph."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import overload
 

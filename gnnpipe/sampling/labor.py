@@ -1,5 +1,7 @@
 """LABOR-0 (Balin and Catalyurek, NeurIPS 2023): neighbour sampling in which nodes agree on whom to sample."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import overload
 

@@ -1,5 +1,7 @@
 """Neighbour sampling in two steps, and for several small batches at once."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 
 import torch

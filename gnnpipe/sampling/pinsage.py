@@ -1,5 +1,7 @@
 """The blocks that PinSAGE (Ying et al., KDD 2018) makes from short walks."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import overload

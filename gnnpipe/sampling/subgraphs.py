@@ -1,5 +1,7 @@
 """The subgraph on a set of nodes, or on all nodes near them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, overload

@@ -1,5 +1,7 @@
 """Random walks: uniform, weighted, along a metapath, or biased as in node2vec (Grover and Leskovec, KDD 2016)."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from numbers import Real
 from typing import NamedTuple
