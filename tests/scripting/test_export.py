@@ -236,3 +236,17 @@ def test_a_compiled_model_takes_blocks_without_recompiling(device, weighted):
         results = [(out, torch.autograd.grad(out.square().sum(), list(model.parameters()))) for out in outputs]
         torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
     assert len(programs) == 1
+
+
+@needs_export
+def test_attention_over_edges_is_exported():
+    class Attention(Model):
+        def forward(self, seeds):
+            (block,) = self.sampler(seeds)
+            messages = self.x[block.src_nodes][block.edge_index[0]]
+            return gnnpipe.aggregate_edges(block, messages * gnnpipe.edge_softmax(block, messages))
+
+    model = Attention(skewed_graph(), [-1])
+    served = export(model).module()
+    for count in (0, 1, 200):
+        torch.testing.assert_close(served(torch.arange(count)), model(torch.arange(count)))
