@@ -127,7 +127,7 @@ def test_reference_has_every_public_name_and_returned_type():
 
 def test_help_shows_signatures_that_can_be_read():
     """Spelled out, our aliases take thousands of characters: keep them with `from __future__ import annotations`."""
-    names = [f"gnnpipe.{name}" for name in gnnpipe.__all__ if name != "LinkLoader"]
+    names = [f"gnnpipe.{name}" for name in gnnpipe.__all__]
     names += [f"gnnpipe.sampling.{name}" for name in gnnpipe.sampling.__all__]
     signatures = {name: inspect.signature(f) for name in names if callable(f := pkgutil.resolve_name(name))}
     assert [name for name, signature in signatures.items() if len(str(signature)) > 1200] == []

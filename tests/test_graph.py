@@ -257,3 +257,10 @@ assert settings() == before
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_a_large_topology_is_reversed_as_a_small_one_is():
+    src, dst = torch.randint(3000, (2, 2**23 + 1), dtype=torch.int32)
+    turned = Graph.from_edges(src, dst).topology.reversed
+    assert turned.edge_index().equal(torch.stack([dst, src]).long())
+    assert turned.validated("turned").indices.equal(turned.indices)

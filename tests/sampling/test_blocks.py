@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import gnnpipe
 from gnnpipe import Graph, sample_blocks, sample_neighbors, to_block
-from gnnpipe.topology import Topology
 from tests.sampling_reference import (
     assert_same_blocks,
     check_block,
@@ -219,8 +218,8 @@ def test_gradients_reach_the_weights(device):
 
 
 def test_out_edges_are_indexed_once_and_never_stale(device, monkeypatch):
-    builds, build = [], Topology.from_edges
-    monkeypatch.setattr(Topology, "from_edges", lambda *args: builds.append(1) or build(*args))
+    builds, build = [], gnnpipe.topology.transpose_rows
+    monkeypatch.setattr(gnnpipe.topology, "transpose_rows", lambda *args: builds.append(1) or build(*args))
     adj = bare([0, 1, 1, 1], [1], device=device)
     for _ in range(3):
         assert sample_blocks(adj, [1, 2], [-1], edge_dir="out")[0].indptr.tolist() == [0, 1, 1]

@@ -1,5 +1,7 @@
 """Mini-batches for link prediction, which hide their targets from the model."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from numbers import Real
@@ -129,7 +131,7 @@ class LinkLoader(SourceLoader[Any], Generic[Pairs]):
     if TYPE_CHECKING:
 
         @overload  # type: ignore[no-overload-impl]
-        def __iter__(self: "LinkLoader[Mapping[Any, Any]]") -> Iterator[TypedLinkBatch]: ...  # type: ignore[overload-overlap]
+        def __iter__(self: LinkLoader[Mapping[Any, Any]]) -> Iterator[TypedLinkBatch]: ...  # type: ignore[overload-overlap]
         @overload
         def __iter__(self) -> Iterator[PlainLinkBatch]: ...
 
