@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from gnnpipe.record import Record
-from gnnpipe.tensors.lazy import listeners
+from gnnpipe.tensors.lazy import listen
 
 # The way from a batch to an attribute. A step is whether it takes an attribute rather than an item, and its name.
 Path = tuple[tuple[bool, Any], ...]
@@ -19,7 +19,7 @@ class Reads:
         """Notes each lazy attribute that is computed from now on, on `value` or on a record within it."""
         is_record = isinstance(value, Record)
         if is_record:
-            listeners[value] = partial(self._note, path)
+            listen(value, partial(self._note, path))
             value = vars(value)
         if isinstance(value, (list, tuple, dict)):
             for key, part in list(value.items()) if isinstance(value, dict) else enumerate(value):

@@ -3,18 +3,23 @@
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar, overload
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 import torch
 
 Value = TypeVar("Value")
 
 # For an object, whom to tell the name and value of each lazy attribute that is computed: so a loader learns them.
-listeners: WeakKeyDictionary[object, Callable[[str, Any], None]] = WeakKeyDictionary()
+_listeners: dict[ref[object], Callable[[str, Any], None]] = {}
+
+
+def listen(owner: object, listener: Callable[[str, Any], None]) -> None:
+    # A `WeakKeyDictionary` would run Python code whenever a batch dies, and a Ctrl-C that lands there is lost.
+    _listeners[ref(owner, _listeners.pop)] = listener
 
 
 def announce(owner: object, name: Any, value: Value) -> Value:
-    if (listener := listeners.get(owner)) is not None:
+    if (listener := _listeners.get(ref(owner))) is not None:
         listener(name, value)
     return value
 

@@ -1,7 +1,9 @@
 """Workers compute the lazy attributes that the loop reads, and no others."""
 
 import pickle
+import sys
 import threading
+import weakref
 
 import pytest
 import torch
@@ -98,3 +100,15 @@ def test_prepared_batches_compile_to_one_graph():
         return mb.x[mb.blocks[0].edge_index[0]].sum() + mb.blocks[1].edge_index.sum()
 
     assert torch.compile(model, **whole)(mb) == model(mb)
+
+
+def test_no_python_code_runs_when_a_batch_dies():
+    """An interrupt that arrives in a finalizer is lost."""
+    graph = gnnpipe.Graph.from_edges([0, 1], [1, 0])
+    batches = list(gnnpipe.NodeLoader(graph, [0, 1], [-1], batch_size=1, num_threads=2))
+    alive, calls = weakref.ref(batches[0].blocks[0]), []
+    sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
+    batches.clear()
+    sys.setprofile(None)
+    assert alive() is None
+    assert calls == []
