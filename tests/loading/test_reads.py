@@ -19,7 +19,7 @@ def computed(monkeypatch):
     """The lazy attributes that were computed, as (name, whether by the loop's own thread)."""
     found = []
 
-    class Listeners(type(lazy.listeners)):
+    class Listeners(dict):
         def get(self, owner):
             def listen(name, value):
                 found.append((name, threading.current_thread() is threading.main_thread()))
@@ -28,7 +28,7 @@ def computed(monkeypatch):
 
             return listen
 
-    monkeypatch.setattr(lazy.listeners, "__class__", Listeners)
+    monkeypatch.setattr(lazy, "_listeners", Listeners())
     return found
 
 
