@@ -56,39 +56,42 @@ class Ids:
 def encode(message: Message) -> list[Array]:
     """The parts, as bytes, of a dict that holds JSON's types, `Ids`, tensors and what `_BUILDERS` names."""
     parts: list[Array] = []
-
-    def describe(value: object) -> Any:
-        if value is None or isinstance(value, (str, int, float)):
-            return value
-        if isinstance(value, Ids):
-            name, dtype = ("ids", np.int32) if value.bound < 2**31 else ("int64", np.int64)
-            parts.append(np.ascontiguousarray(value.values.numpy(), dtype).view(np.uint8))
-            return {"__tensor__": [name, value.values.shape]}
-        if isinstance(value, Rows):
-            return {f"__{type(value).__name__}__": describe([value.ptr, value.values, value.shapes])}
-        if isinstance(value, np.ndarray):  # of dates or durations
-            return {"__times__": [value.dtype.str, describe(torch.from_numpy(value.astype(np.int64)))]}
-        if isinstance(value, Tensor) and value.is_sparse_csr:
-            return {"__csr__": describe([value.crow_indices(), value.col_indices(), value.values(), value.shape[1]])}
-        if isinstance(value, Tensor):
-            parts.append(to_bytes(value))
-            return {"__tensor__": [dtype_name(value.dtype), value.shape]}
-        if isinstance(value, Topology):
-            bound = max(value.num_src, value.num_edges)
-            rows = [Ids(ids, bound) if ids.dtype == torch.int64 else ids for ids in (value.indptr, value.indices)]
-            return {"__Topology__": describe([*rows, value.edge_ids, value.num_src])}
-        if isinstance(value, (list, tuple)):
-            items = [describe(item) for item in value]
-            return {"__tuple__": items} if type(value) is tuple else items
-        if not isinstance(value, Mapping):
-            raise TypeError(f"a {type(value).__name__} cannot be sent; pass numbers, strings or tensors")
-        if all(isinstance(key, str) and key[:2] != "__" for key in value):
-            return {key: describe(item) for key, item in value.items()}
-        return {"__dict__": [[describe(key), describe(item)] for key, item in value.items()]}
-
-    text = json.dumps(describe(message), separators=(",", ":")).encode()
+    text = json.dumps(_describe(parts, message), separators=(",", ":")).encode()
     head = np.frombuffer(_PREFIX.pack(_MAGIC, len(text)) + text, np.uint8)
     return [piece for part in (head, *parts) for piece in (part, _PADDING[: -len(part) % 8]) if len(piece)]
+
+
+def _describe(parts: list[Array], value: object) -> Any:
+    """Adds its tensors to `parts`. As a closure that calls itself, it would hold them in a cycle."""
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, Ids):
+        name, dtype = ("ids", np.int32) if value.bound < 2**31 else ("int64", np.int64)
+        parts.append(np.ascontiguousarray(value.values.numpy(), dtype).view(np.uint8))
+        return {"__tensor__": [name, value.values.shape]}
+    if isinstance(value, Rows):
+        return {f"__{type(value).__name__}__": _describe(parts, [value.ptr, value.values, value.shapes])}
+    if isinstance(value, np.ndarray):  # of dates or durations
+        return {"__times__": [value.dtype.str, _describe(parts, torch.from_numpy(value.astype(np.int64)))]}
+    if isinstance(value, Tensor) and value.is_sparse_csr:
+        return {
+            "__csr__": _describe(parts, [value.crow_indices(), value.col_indices(), value.values(), value.shape[1]])
+        }
+    if isinstance(value, Tensor):
+        parts.append(to_bytes(value))
+        return {"__tensor__": [dtype_name(value.dtype), value.shape]}
+    if isinstance(value, Topology):
+        bound = max(value.num_src, value.num_edges)
+        rows = [Ids(ids, bound) if ids.dtype == torch.int64 else ids for ids in (value.indptr, value.indices)]
+        return {"__Topology__": _describe(parts, [*rows, value.edge_ids, value.num_src])}
+    if isinstance(value, (list, tuple)):
+        items = [_describe(parts, item) for item in value]
+        return {"__tuple__": items} if type(value) is tuple else items
+    if not isinstance(value, Mapping):
+        raise TypeError(f"a {type(value).__name__} cannot be sent; pass numbers, strings or tensors")
+    if all(isinstance(key, str) and key[:2] != "__" for key in value):
+        return {key: _describe(parts, item) for key, item in value.items()}
+    return {"__dict__": [[_describe(parts, key), _describe(parts, item)] for key, item in value.items()]}
 
 
 def as_bytes(message: Message) -> bytes:

@@ -1,7 +1,8 @@
 """Data with a row per node or edge, wherever they lie, and their rows for a batch."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal, cast
 
@@ -64,6 +65,12 @@ def _writable_alias(array: Array) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
+def _map_leaves(function: Callable[[object, str], object], value: object, name: str) -> object:
+    if isinstance(value, Mapping):
+        return {part: _map_leaves(function, item, f"{name}[{part!r}]") for part, item in value.items()}
+    return function(value, name)
+
+
 class Features:
     """One argument such as `x`. `gather` returns rows in the argument's own shape."""
 
@@ -83,9 +90,7 @@ class Features:
         tensors: list[Tensor] = []
         stored: dict[str, set[Any]] = {}
 
-        def resolve(value: object, name: str, key: Key) -> Any:
-            if isinstance(value, Mapping):
-                return {part: resolve(item, f"{name}[{part!r}]", key) for part, item in value.items()}
+        def resolve(key: Key, value: object, name: str) -> Table | str:
             if isinstance(value, str):
                 if self._from_store:
                     stored.setdefault(value, set()).add(key)
@@ -106,7 +111,7 @@ class Features:
                     raise self._unknown(name, value, list({each: None for data in named.values() for each in data}))
             else:
                 given = (graph.by_type if is_per_node else graph.by_relation)(value, name)
-        self._trees = {key: resolve(item, label(name, key), key) for key, item in given.items()}
+        self._trees = {key: _map_leaves(partial(resolve, key), item, label(name, key)) for key, item in given.items()}
         self.tensors = tensors  # those in this process
         self.stored = stored  # the names to ask the store for, each with its types
 

@@ -6,6 +6,7 @@ from typing import Any
 from gnnpipe.block import Block
 from gnnpipe.distributed.wire import Ids, Message
 from gnnpipe.hetero import HeteroBlock
+from gnnpipe.record import map_tensors
 from gnnpipe.sampling.temporal import TemporalBlock
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Block, TemporalBlock, HeteroBlock)}
@@ -25,11 +26,6 @@ def pack_blocks(
         typed = {key: {name: columns[name] for name in columns if name in edata} for key, columns in data.items()}
         return {relation: columns for relation, columns in typed.items() if columns}
 
-    def narrow(ids: Any) -> Any:
-        if isinstance(ids, Mapping):
-            return {node_type: narrow(part) for node_type, part in ids.items()}
-        return None if ids is None else Ids(ids, most_nodes)
-
     layers = []
     for block in blocks:
         block._ungathered = chosen(block._ungathered)
@@ -40,7 +36,8 @@ def pack_blocks(
             state["edge_ids"] = Ids(state["edge_ids"], most_edges)
         state = {key: value for key, value in state.items() if key not in (*_PER_NODE, *_PER_NODE.values())}
         layers.append([block.num_dst, state | {"_edata": chosen(state["_edata"])}])
-    sources = {name: narrow(getattr(blocks[0], name)) for name in _PER_NODE if hasattr(blocks[0], name)}
+    sources = {name: getattr(blocks[0], name) for name in _PER_NODE if hasattr(blocks[0], name)}
+    sources = map_tensors(sources, lambda ids: Ids(ids, most_nodes))  # type: ignore[arg-type,return-value]
     return {"kind": type(blocks[0]).__name__, "sources": sources, "layers": layers}
 
 
