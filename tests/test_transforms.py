@@ -13,7 +13,16 @@ from gnnpipe.columns import Ragged
 from gnnpipe.transforms import add_reverse_edges, add_self_loops, add_virtual_node, merge_parallel_edges, relabel
 from tests.graphs import contents, graphs
 
-TRANSFORMS = [add_reverse_edges, add_self_loops, add_virtual_node, merge_parallel_edges]
+
+def with_loops(g):
+    return add_self_loops(g, only_missing=True)
+
+
+def merged_to_first(g):
+    return merge_parallel_edges(g, edata={"e": "first"})
+
+
+TRANSFORMS = [add_reverse_edges, with_loops, add_virtual_node, merged_to_first]
 BUYS, FOLLOWS = ("user", "buys", "item"), ("user", "follows", "user")
 
 
@@ -69,8 +78,10 @@ def test_mirrors_are_told_by_exact_values_in_any_order(values, added):
 def test_self_loops(device, g):
     g = g.to(device)
     bare = [v for v in range(g.num_nodes) if (v, v) not in [row[:2] for row in rows(g)]]
-    assert rows(add_self_loops(g)) == rows(g) + [(v, v, 1, [0, 0]) for v in bare]
-    assert rows(add_self_loops(g, 0.5, {"e": [7, 8]})) == rows(g) + [(v, v, 0.5, [7, 8]) for v in bare]
+    assert rows(add_self_loops(g, only_missing=True)) == rows(g) + [(v, v, 1, [0, 0]) for v in bare]
+    assert rows(add_self_loops(g, 0.5, {"e": [7, 8]}, only_missing=True)) == rows(g) + [
+        (v, v, 0.5, [7, 8]) for v in bare
+    ]
     assert rows(add_self_loops(g, only_missing=False)) == rows(g) + [(v, v, 1, [0, 0]) for v in range(g.num_nodes)]
 
 
@@ -103,7 +114,7 @@ def test_global_modes_change_nothing(transform):
 
 
 def test_merging_defaults():
-    g = merge_parallel_edges(Graph.from_edges([0, 0], [1, 1], edata={"e": [5, 6]}))
+    g = merge_parallel_edges(Graph.from_edges([0, 0], [1, 1], edata={"e": [5, 6]}), edata={"e": "first"})
     assert rows(g) == [(0, 1, 1, 5)]
     small = Graph.from_edges([0, 0], [1, 1], weight=torch.tensor([200, 100], dtype=torch.uint8))
     assert merge_parallel_edges(small).weight.tolist() == [300]
@@ -165,7 +176,10 @@ def test_every_kind_of_column(column, empty):
     assert read(add_reverse_edges(batch([g]))) == [*before, before[1], before[3]]
     assert read(add_self_loops(g)) == [*before, empty, empty]
     assert read(add_virtual_node(g)) == before + [empty] * 4
-    assert (read(merge_parallel_edges(g)), read(merge_parallel_edges(g, edata={"e": "apart"}))) == (before[::2], before)
+    assert (
+        read(merge_parallel_edges(g, edata={"e": "first"})),
+        read(merge_parallel_edges(g, edata={"e": "apart"})),
+    ) == (before[::2], before)
     with pytest.raises(ValueError, match="no 'sum'"):
         merge_parallel_edges(g, edata={"e": "sum"})
 
@@ -195,14 +209,14 @@ def test_reverse_relations_are_remembered(tmp_path):
     save(hg, tmp_path / "graph")
     by_hand = HeteroGraph.from_edges({key: hg[key].edge_index for key in reversed(list(hg.relations))})
     copies = [load(tmp_path / "graph"), pickle.loads(pickle.dumps(hg)), hg.to("cpu"), add_reverse_edges(by_hand)]
-    for copy in [*copies, batch([hg, hg])[1], add_reverse_edges(hg), add_self_loops(hg), merge_parallel_edges(hg)]:
+    for copy in [*copies, batch([hg, hg])[1], add_reverse_edges(hg), with_loops(hg), merged_to_first(hg)]:
         assert (copy.reverse_of, len(copy.relations)) == (known, 4)
     with pytest.raises(ValueError, match=r"not .* turned around"):
         add_reverse_edges(HeteroGraph.from_edges({BUYS: [[0], [1]], ("item", "rev_buys", "user"): [[0], [1]]}))
 
 
 def test_the_other_transforms_on_a_typed_graph():
-    looped, merged, virtual = add_self_loops(typed()), merge_parallel_edges(typed()), add_virtual_node(typed(), 0.5)
+    looped, merged, virtual = with_loops(typed()), merged_to_first(typed()), add_virtual_node(typed(), 0.5)
     assert (rows(looped[BUYS]), rows(looped[FOLLOWS])[2:]) == (rows(typed()[BUYS]), [(0, 0, 1, 0)])
     assert rows(merged[BUYS]) == [(1, 0, 5, 5), (0, 2, 2, 6)]
     assert virtual["item", "to_virtual", "virtual"].adj.to_dense().tolist() == [[0.5] * 3]
@@ -306,3 +320,16 @@ def test_relabel_numbers_short_and_long_columns_alike(values, count):
     nodes, old = relabel(column)
     assert old.tolist() == sorted(set(column.tolist()))
     assert (old[nodes.numpy()] == column).all()
+
+
+@pytest.mark.parametrize("data", [[10, 20], ["early", "late"], [[1.0, 0.0], [1.0, float("nan")]]])
+def test_no_event_stands_for_another_unless_the_user_says_so(data):
+    events, alike = (Graph.from_edges([0, 0], [0, 0], 2, edata={"t": rows}) for rows in (data, data[1:] * 2))
+    with pytest.raises(ValueError, match=r"differ in edata\['t'\].*apart"):
+        merge_parallel_edges(events)
+    with pytest.raises(ValueError, match=r"edata\['t'\].*only_missing=False"):
+        add_self_loops(events)
+    assert [merge_parallel_edges(events, edata={"t": way}).num_edges for way in ("first", "apart")] == [1, 2]
+    assert [add_self_loops(events, only_missing=flag).num_edges for flag in (True, False)] == [3, 4]
+    assert merge_parallel_edges(alike).num_edges == 1
+    assert add_self_loops(add_self_loops(Graph.from_edges([0, 1], [1, 0], edata={"t": data}))).num_edges == 4

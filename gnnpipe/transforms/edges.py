@@ -17,6 +17,7 @@ from gnnpipe.transforms.rebuilding import (
     by_key,
     comparable,
     each_graph,
+    extended,
     map_edges,
     padded,
     parts_of,
@@ -133,12 +134,13 @@ def add_self_loops(
     weight: float = 1,
     edata: Mapping[str, ColumnLike | None] | None = None,
     *,
-    only_missing: bool = True,
+    only_missing: bool | None = None,
 ) -> AnyGraph:
     """Appends a loop to each node that has none.
 
     The new edges get `weight`, and `edata` maps keys to their row, which is otherwise zeros.
-    Without `only_missing` every node gets one, as it should where the graph's own loops are events in time.
+    If a loop of the graph's own has other data than that, `only_missing` must say whether it counts. With False every
+    node gets one, as it should where loops are events in time: a later one would otherwise change the node's past.
     A HeteroGraph gets them in each relation that stays within one node type.
 
     >>> from gnnpipe import Graph
@@ -151,8 +153,16 @@ def add_self_loops(
         if relation is not None and relation[0] != relation[2]:
             return None
         src, dst = edges.topology.edge_index()
+        loops = (src == dst).nonzero().view(-1)
+        for key, data in edges.edata.items() if only_missing is None and len(loops) else ():
+            rows = comparable(extended(take_rows(data, loops), fills[key], 1, f"edata[{key!r}]"))
+            if not _same(rows, rows[-1:]).all():
+                raise ValueError(
+                    f"the graph has loops whose edata[{key!r}] is not that of the new ones; pass only_missing=True "
+                    "to let them count, or only_missing=False to give every node one, as events in time need"
+                )
         lacks_loop = torch.ones(edges.num_dst, dtype=torch.bool, device=src.device)
-        nodes = lacks_loop.index_fill_(0, src[src == dst], not only_missing).nonzero().view(-1)
+        nodes = lacks_loop.index_fill_(0, src[loops], only_missing is not None and not only_missing).nonzero().view(-1)
         return EdgeList(torch.cat([src, nodes]), torch.cat([dst, nodes]), *padded(edges, len(nodes), weight, fills))
 
     return map_edges(graph, change)
@@ -162,7 +172,7 @@ def merge_parallel_edges(graph: AnyGraph, weight: Merge = "sum", edata: Mapping[
     """Keeps the first of the edges that share a source and a destination, in each relation.
 
     `weight`, and `edata` by key, say how their values combine: "first", "sum", "mean", "min" or "max". Edges that
-    differ in a value that is "apart", as a time should be, are not merged. Edge data default to "first".
+    differ in a value that is "apart", as a time should be, are not merged. A key in which copies differ must be named.
     An unweighted graph stays unweighted.
 
     >>> from gnnpipe import Graph
@@ -185,6 +195,13 @@ def merge_parallel_edges(graph: AnyGraph, weight: Merge = "sum", edata: Mapping[
         first, group = _parallel_groups(topology)
         kept, order = topology.ids_at(first).sort()
         new_id = topology.by_id(order.argsort()[group])  # [num_edges] the edge that each one merges into
+        for key in (key for key in edges.edata if key not in (edata or ()) and len(kept) < len(new_id)):
+            rows = comparable(edges.edata[key])
+            if not _same(rows, take_rows(rows, kept[new_id])).all():
+                raise ValueError(
+                    f"parallel edges differ in edata[{key!r}]; say how they combine, as in edata={{{key!r}: 'first'}}, "
+                    "or with 'apart' if it is a time, so that no event is merged into an earlier one"
+                )
         merged = {key: _merged(data, kept, new_id, ways[key]) for key, data in edges.edata.items()}
         return EdgeList(
             src[kept], dst[kept], None if weights is None else _merged(weights, kept, new_id, weight), merged

@@ -30,7 +30,7 @@ def gcn_norm(graph: AnyGraph, *, self_loops: bool = True) -> AnyGraph:
     parts_of(graph)
     if self_loops and type(graph) is Graph and (looped := _normalized_with_loops(cast(Graph, graph))) is not None:
         return cast(AnyGraph, looped)
-    result = add_self_loops(graph) if self_loops else graph
+    result = add_self_loops(graph, only_missing=True) if self_loops else graph
     if self_loops and any(_loops_repeat(edges) for edges, is_square in _relations(result) if is_square):
         result = map_edges(result, _with_last_loops)
     result = copy.copy(result)
