@@ -1,7 +1,6 @@
 """The one layer step: find the frontier's rows, pick from them in runs, and compact what was found.
 
-Each step returns plain tuples, so that Python can call them one by one, to spread runs over threads or to put
-another pick in the middle.
+Each step returns plain tuples, so that Python can call them one by one, with another pick in the middle.
 """
 
 import torch
