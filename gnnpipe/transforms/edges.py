@@ -154,18 +154,23 @@ def add_self_loops(
             return None
         src, dst = edges.topology.edge_index()
         loops = (src == dst).nonzero().view(-1)
-        for key, data in edges.edata.items() if only_missing is None and len(loops) else ():
-            rows = comparable(extended(take_rows(data, loops), fills[key], 1, f"edata[{key!r}]"))
-            if not _same(rows, rows[-1:]).all():
-                raise ValueError(
-                    f"the graph has loops whose edata[{key!r}] is not that of the new ones; pass only_missing=True "
-                    "to let them count, or only_missing=False to give every node one, as events in time need"
-                )
+        if only_missing is None and len(loops):
+            _check_loops_alike(edges, loops, fills)
         lacks_loop = torch.ones(edges.num_dst, dtype=torch.bool, device=src.device)
         nodes = lacks_loop.index_fill_(0, src[loops], only_missing is not None and not only_missing).nonzero().view(-1)
         return EdgeList(torch.cat([src, nodes]), torch.cat([dst, nodes]), *padded(edges, len(nodes), weight, fills))
 
     return map_edges(graph, change)
+
+
+def _check_loops_alike(edges: Edges, loops: Tensor, fills: Mapping[str, object]) -> None:
+    for key, data in edges.edata.items():
+        rows = comparable(extended(take_rows(data, loops), fills[key], 1, f"edata[{key!r}]"))
+        if not _same(rows, rows[-1:]).all():
+            raise ValueError(
+                f"the graph has loops whose edata[{key!r}] is not that of the new ones; pass only_missing=True "
+                "to let them count, or only_missing=False to give every node one, as events in time need"
+            )
 
 
 def merge_parallel_edges(graph: AnyGraph, weight: Merge = "sum", edata: Mapping[str, Merge] | None = None) -> AnyGraph:
@@ -195,7 +200,8 @@ def merge_parallel_edges(graph: AnyGraph, weight: Merge = "sum", edata: Mapping[
         first, group = _parallel_groups(topology)
         kept, order = topology.ids_at(first).sort()
         new_id = topology.by_id(order.argsort()[group])  # [num_edges] the edge that each one merges into
-        for key in (key for key in edges.edata if key not in (edata or ()) and len(kept) < len(new_id)):
+        unnamed = [key for key in edges.edata if key not in (edata or ())] if len(kept) < len(new_id) else []
+        for key in unnamed:
             rows = comparable(edges.edata[key])
             if not _same(rows, take_rows(rows, kept[new_id])).all():
                 raise ValueError(

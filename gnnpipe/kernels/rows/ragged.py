@@ -16,6 +16,12 @@ def narrowest(values: Tensor, bound: int) -> Tensor:
     return values.to(torch.int32 if bound < 2147483647 else torch.int64)
 
 
+def padded_for_sort(keys: Tensor, bound: int) -> Tensor:
+    """`keys`, which are below `bound`, and copies of that where torch then sorts by radix: from 32,768 keys on."""
+    size = keys.size(0)
+    return torch.constant_pad_nd(keys, [0, 32768 - size], bound) if size > 4096 and size < 32768 else keys
+
+
 def counting(size: int, device: torch.device) -> Tensor:
     """0, 1, ..., size - 1, as int32 where that holds them."""
     return torch.arange(size, dtype=torch.int32 if size < 2147483647 else torch.int64, device=device)

@@ -7,7 +7,7 @@ Weights are [num_edges], or [num_edges, heads] for a table whose rows are that m
 import torch
 from torch import Tensor
 
-from gnnpipe.kernels.rows.ragged import narrowest, pointers, row_of_entries
+from gnnpipe.kernels.rows.ragged import narrowest, padded_for_sort, pointers, row_of_entries
 
 
 def reduce_rows(indptr: Tensor, indices: Tensor, weight: Tensor | None, x: Tensor, reduce: str) -> Tensor:
@@ -82,11 +82,10 @@ def transpose_rows(indptr: Tensor, indices: Tensor, num_src: int) -> tuple[Tenso
     """The int64 pointers and columns of the transpose, and the old position of each of its entries.
 
     The entries are in row order already, so one stable sort by column leaves the new rows sorted.
+    A radix sort makes a pass for each byte of a key.
     """
     total, keys = indices.size(0), indices.to(torch.int16) if num_src < 32768 else narrowest(indices, num_src)
-    if total >= 4096 and total < 32768:  # from 32,768 keys on, torch sorts by radix, with a pass for each byte
-        keys = torch.constant_pad_nd(keys, [0, 32768 - total], num_src)
-    order, rows = keys.argsort(stable=True)[:total], row_of_entries(indptr, total)
+    order, rows = padded_for_sort(keys, num_src).argsort(stable=True)[:total], row_of_entries(indptr, total)
     return pointers(torch.bincount(indices, minlength=num_src)), rows.index_select(0, order), order
 
 

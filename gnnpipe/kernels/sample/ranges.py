@@ -3,7 +3,14 @@
 import torch
 from torch import Tensor
 
-from gnnpipe.kernels.rows.ragged import concatenate_ranges, narrowest, row_of_entries, row_slices, value_range
+from gnnpipe.kernels.rows.ragged import (
+    concatenate_ranges,
+    narrowest,
+    padded_for_sort,
+    row_of_entries,
+    row_slices,
+    value_range,
+)
 from gnnpipe.kernels.rows.search import first_not_below
 from gnnpipe.kernels.sample.view import Frontier, Times, View
 
@@ -42,9 +49,7 @@ def rows_by_node(
     start, count = row_slices(node_ptr, nodes)
     indptr, entries = concatenate_ranges(start, count)
     total, relation = entries.size(0), relations.index_select(0, entries)
-    if total > 4096 and total < 32768:  # from that length on torch sorts by radix, several times as fast
-        relation = torch.constant_pad_nd(relation, [0, 32768 - total], num_relations)
-    relation, order = relation.sort(stable=True)
+    relation, order = padded_for_sort(relation, num_relations).sort(stable=True)
     order = order[:total]
     turns = torch.arange(num_relations + 1, dtype=relation.dtype, device=rows.device)
     bounds: list[int] = torch.searchsorted(relation, turns).tolist()

@@ -11,6 +11,7 @@ from gnnpipe.kernels.rows.ragged import (
     concatenate_ranges,
     counting,
     narrowest,
+    padded_for_sort,
     pointers,
     ramps,
     value_range,
@@ -66,10 +67,7 @@ def renumbered(taken: Found, numbers: Tensor) -> Found:
 
 
 def ascending(ids: Tensor, num_ids: int) -> Tensor:
-    size, ids = ids.size(0), narrowest(ids, num_ids)
-    if size > 5120 and size < 32768:  # from that length on torch sorts by radix, several times as fast
-        ids = torch.cat([ids, ids.new_full([32768 - size], num_ids)])
-    return ids.sort()[0][:size].long()
+    return padded_for_sort(narrowest(ids, num_ids), num_ids).sort()[0][: ids.size(0)].long()
 
 
 def by_type(view: View, ids: Tensor) -> Frontier:
